@@ -1,0 +1,1 @@
+"""Events, policy and the five gates: everything that decides what a receipt says."""

@@ -1,0 +1,1 @@
+"""One module a gate. Each turns events into findings; `core.evaluate` ranks them."""
