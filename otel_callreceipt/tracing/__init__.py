@@ -1,0 +1,1 @@
+"""Calls as spans: recording them, assembling their receipts and exporting both."""

@@ -1,0 +1,159 @@
+"""Where spans go: a file, an exporter, an OTLP endpoint, the application's provider, or else the log."""
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from opentelemetry import trace
+from opentelemetry.context import Context, attach, detach
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SpanExporter, SpanExportResult
+
+from ..core.errors import ConfigError
+from . import attributes as attr
+from . import codec
+from .otlp_file import FileExporter
+from .outlet import Outlet, ThreadedOutlet
+from .processor import SCOPE
+
+log = logging.getLogger(SCOPE)
+_CI_VARIABLES = {
+    attr.VCS_REVISION: ("GITHUB_SHA", "CI_COMMIT_SHA", "CIRCLE_SHA1", "BUILDKITE_COMMIT"),
+    attr.CI_RUN_ID: ("GITHUB_RUN_ID", "CI_PIPELINE_ID", "CIRCLE_WORKFLOW_ID", "BUILDKITE_BUILD_ID"),
+}
+
+
+@dataclass(frozen=True)
+class Destinations:
+    file: str | os.PathLike[str] | None = None
+    exporter: SpanExporter | None = None
+    tracer_provider: trace.TracerProvider | None = None
+    environment: bool = True  # whether OTEL_* variables may add an OTLP endpoint
+
+    def __post_init__(self) -> None:
+        if self.file is not None:
+            object.__setattr__(self, "file", os.path.abspath(os.path.expanduser(self.file)))
+
+    def open(self) -> list[Outlet]:
+        """Raises ConfigError if a destination cannot work."""
+        if self.exporter is not None and not hasattr(self.exporter, "export"):
+            raise ConfigError("exporter= must be an OpenTelemetry SpanExporter; for a path, use file=")
+        if self.tracer_provider is not None and _sdk_provider(self.tracer_provider) is None:
+            raise ConfigError("tracer_provider= must be an OpenTelemetry SDK TracerProvider that is set up already")
+        outlets: list[Outlet] = []
+        if self.file is not None:
+            outlets.append(Outlet(FileExporter(path := _writable(os.fspath(self.file))), path))
+        if self.exporter is not None:
+            outlets.append(ThreadedOutlet(self.exporter, "the exporter", prompt=True))
+        elif self.environment and self.tracer_provider is None and (chosen := _from_environment()):
+            outlets += [ThreadedOutlet(exporter, name) for name, exporter in chosen.items()]
+        if self.tracer_provider is not None or not outlets:
+            outlets.append(ThreadedOutlet(_Host(self.tracer_provider), "the application's provider", prompt=True))
+        return outlets
+
+    def resource(self) -> Resource:
+        """The application's, so that receipts appear under its service name; else from the environment."""
+        host = _sdk_provider(self.tracer_provider or trace.get_tracer_provider())
+        resource = getattr(host, "resource", None)
+        return resource if isinstance(resource, Resource) else Resource.create()
+
+
+def origin(resource: Resource) -> dict[str, str]:
+    """The build and run that receipts belong to."""
+    values = {name: str(resource.attributes[name]) for name in attr.ORIGIN if name in resource.attributes}
+    for name, variables in _CI_VARIABLES.items():
+        if found := _setting(*variables):
+            values.setdefault(name, found)
+    if run := _setting("CALLRECEIPT_RUN_ID") or values.get(attr.RUN_ID) or values.get(attr.CI_RUN_ID):
+        values[attr.RUN_ID] = run
+    return values
+
+
+def _setting(*names: str) -> str:
+    return next((value for name in names if (value := os.environ.get(name, "").strip())), "")
+
+
+def _writable(path: str) -> str:
+    try:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        open(path, "ab").close()
+    except OSError as error:
+        raise ConfigError(f"{path}: cannot be written ({error.strerror}); choose another file") from None
+    return path
+
+
+def _from_environment() -> dict[str, SpanExporter]:
+    endpoint = _setting("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
+    names = {name.strip() for name in (_setting("OTEL_TRACES_EXPORTER").lower() or "otlp" * bool(endpoint)).split(",")}
+    exporters: dict[str, SpanExporter] = {}
+    if "console" in names:
+        exporters["the console"] = ConsoleSpanExporter()
+    if names & {"otlp", "otlp_proto_grpc", "otlp_proto_http"}:
+        grpc = "otlp_proto_grpc" in names or endpoint.rstrip("/").endswith(":4317")
+        protocol = _setting("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL").lower()
+        exporters["the OTLP endpoint"] = _otlp(protocol or ("grpc" if grpc else "http/protobuf"), endpoint)
+    return exporters
+
+
+def _otlp(protocol: str, endpoint: str) -> SpanExporter:
+    if protocol == "grpc":
+        from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter as Grpc
+
+        return Grpc()
+    if protocol != "http/protobuf":
+        raise ConfigError(f"OTEL_EXPORTER_OTLP_PROTOCOL is {protocol!r}; set it to grpc or http/protobuf")
+    if endpoint and not endpoint.lower().startswith(("http://", "https://")):
+        raise ConfigError("OTEL_EXPORTER_OTLP_ENDPOINT must begin with http:// or https://")
+    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter as Http
+
+    return Http()
+
+
+def _sdk_provider(provider: object) -> Any:
+    """The SDK provider behind `provider`, which Logfire wraps. None if there is none yet."""
+    provider = getattr(provider, "provider", provider)
+    return provider if hasattr(provider, "_active_span_processor") else None
+
+
+class _Host(SpanExporter):
+    """Hands finished spans to the processors of the application's provider, past its sampler and limits.
+
+    The SDK has no public way to reach them. The global provider is looked up each time, since it may come late.
+    """
+
+    def __init__(self, provider: trace.TracerProvider | None) -> None:
+        self._provider = provider
+        self._advised = False
+
+    def _host(self) -> Any:
+        return _sdk_provider(self._provider or trace.get_tracer_provider())
+
+    def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
+        host = self._host()
+        token = attach(Context())  # processors ignore spans while instrumentation is suppressed
+        try:
+            for span in spans:
+                if host:
+                    host._active_span_processor.on_end(span)
+                elif span.name == codec.RECEIPT:
+                    self._log(span.attributes or {})
+        finally:
+            detach(token)
+        return SpanExportResult.SUCCESS
+
+    def _log(self, receipt: codec.Attributes) -> None:
+        if not self._advised:
+            self._advised = True
+            log.warning("Receipts are only logged. To export them, set OTEL_EXPORTER_OTLP_ENDPOINT or CALLRECEIPT_FILE")
+        gates = " ".join(
+            f"{gate}={receipt[names['status']]}" + (f"({reason})" if (reason := receipt.get(names["reason"])) else "")
+            for gate, names in attr.GATE.items()
+        )
+        log.warning("Call %s: %s %s", receipt[attr.CALL_ID], receipt[attr.VERDICT], gates)
+
+    def shutdown(self) -> None:
+        if host := self._host():
+            host.force_flush()
