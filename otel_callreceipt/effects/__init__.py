@@ -1,0 +1,1 @@
+"""Side effects that are safe to repeat: `@effect`, operation ids and the ledger."""

@@ -1,0 +1,93 @@
+"""The two ways to wait. The state machine is one coroutine; under `Blocking` it never suspends."""
+
+import asyncio
+import inspect
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any, Protocol, TypeVar
+
+from ..tracing.threads import ask, elsewhere
+from .ledger import Ledger
+
+T = TypeVar("T")
+
+
+class Driver(Protocol):
+    async def ledger(self, job: Callable[[], T]) -> T:
+        """Run a job that uses the store. Once asked for, it runs even if the asker is cancelled."""
+
+    async def pause(self, seconds: float) -> None: ...
+
+    async def ask(self, function: Callable[[Any], Any], argument: Any) -> Any:
+        """Call a user's function, which may be sync or async."""
+
+    async def finish(self, result: Any) -> Any:
+        """The result of the tool, given what calling it returned."""
+
+
+class NeverRan(TypeError):
+    """A function that is not `async def` returned a coroutine."""
+
+
+class Blocking:
+    def __init__(self, ledger: Ledger, home: asyncio.AbstractEventLoop | None) -> None:
+        self._ledger, self._home = ledger, home
+
+    async def ledger(self, job: Callable[[], T]) -> T:
+        self._ledger.start()
+        return self._ledger.run(job)
+
+    async def pause(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    async def ask(self, function: Callable[[Any], Any], argument: Any) -> Any:
+        result = function(argument)
+        while inspect.isawaitable(result):
+            result = elsewhere(result, self._home).result(max(self._ledger.wait, 1))
+        return result
+
+    async def finish(self, result: Any) -> Any:
+        if inspect.isawaitable(result):
+            message = "@effect is on a sync function that returned an awaitable; put it directly on the `async def`"
+            if inspect.iscoroutine(result):
+                result.close()
+                raise NeverRan(message)
+            raise TypeError(message)
+        return result
+
+    @staticmethod
+    def run(machine: Coroutine[Any, Any, T]) -> T:
+        try:
+            machine.send(None)
+        except StopIteration as stop:
+            result: T = stop.value
+            return result
+        raise AssertionError("a blocking request suspended")
+
+
+class Awaiting:
+    def __init__(self, ledger: Ledger, home: asyncio.AbstractEventLoop | None) -> None:
+        self._ledger, self._home = ledger, home
+
+    async def ledger(self, job: Callable[[], T]) -> T:
+        loop = asyncio.get_running_loop()
+        waiter: asyncio.Future[None] = loop.create_future()
+
+        def wake(_: object) -> None:
+            if not loop.is_closed():
+                loop.call_soon_threadsafe(lambda: None if waiter.done() else waiter.set_result(None))
+
+        done = self._ledger.submit(job)
+        done.add_done_callback(wake)
+        await waiter
+        return done.result()
+
+    async def pause(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    async def ask(self, function: Callable[[Any], Any], argument: Any) -> Any:
+        async with asyncio.timeout(max(self._ledger.wait, 1)):
+            return await ask(function, argument, home=self._home)
+
+    async def finish(self, result: Any) -> Any:
+        return await result

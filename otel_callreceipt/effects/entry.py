@@ -1,0 +1,97 @@
+"""What the ledger knows of one intent, and every way in which that can change. Pure: no clock, no store."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from ..core.events import Response
+
+State = Literal["running", "unknown", "done", "rejected"]
+Note = tuple[str, int, dict[str, Any]]  # an event: the pseudonym of its call, its time in ns, and its fields
+MAX_NOTES = 64
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """Times are seconds on the ledger's clock. Identifying fields are keyed hashes."""
+
+    intent: str  # the scope, the tool and the key arguments
+    scope: str
+    tool: str
+    action: str
+    destination: str
+    generation: int
+    operation_id: str
+    call: str = ""  # that made the latest attempt; empty outside a call
+    arguments: str = ""  # all of them, not only the key
+    state: State = "rejected"
+    attempt: int = 0
+    doubt: bool = False  # while running: an earlier attempt is unknown
+    confirmed: bool = False  # the destination gave a reference, or `reconcile` found it
+    result: str | None = None  # JSON
+    delivered: bool = False  # the result reached a caller, or one is still waiting for it
+    sent: float = 0
+    ended: float = 0  # of the latest attempt; while running, of its lease
+    touched: float = 0  # when an unrejected attempt last may have changed the destination
+    touched_before: float = 0  # the same, before this operation
+    notes: tuple[Note, ...] = ()  # evidence, which any process in the same call can copy
+    version: int = 0
+
+    @property
+    def unsettled(self) -> bool:
+        return self.state in ("running", "unknown")
+
+    @property
+    def blocks(self) -> bool:
+        """Whether a reworded request has to look at this one first."""
+        return self.unsettled or (self.state == "done" and not self.delivered)
+
+    def noted(self, note: Note | None) -> "Entry":
+        if note is None or note in self.notes:
+            return self
+        return replace(self, notes=(*self.notes, note)[-MAX_NOTES:])
+
+    def renewed_as(self, operation_id: str) -> "Entry":
+        """The next generation of a done operation: the same intent, meant again."""
+        notes = tuple(note for note in self.notes if note[2]["operation_id"] == self.operation_id)
+        return replace(
+            self, generation=self.generation + 1, operation_id=operation_id, state="rejected", attempt=0,
+            confirmed=False, result=None, touched_before=self.touched, notes=notes,
+        )  # fmt: skip
+
+    def claimed(self, call: str, arguments: str, now: float, lease_end: float) -> "Entry":
+        return replace(
+            self, call=call, arguments=arguments, state="running", attempt=self.attempt + 1, doubt=self.unsettled,
+            delivered=True, sent=now, touched=now, ended=lease_end,
+        )  # fmt: skip
+
+    def returned(
+        self, attempt: int, response: Response, confirmed: bool, result: str | None, now: float, order: float
+    ) -> "Entry":
+        """An attempt of this operation has ended, perhaps after its lease ran out and others acted."""
+        latest = attempt == self.attempt and self.state == "running"
+        if response == "ok":
+            if self.state == "done":
+                return self
+            delivered = self.delivered if self.state == "running" else True
+            return replace(
+                self, state="done", confirmed=confirmed, result=result, delivered=delivered, ended=now, touched=order
+            )
+        if response == "rejected":  # settles only its own attempt
+            if not latest:
+                return self
+            if self.doubt:
+                return replace(self, state="unknown", delivered=False, ended=now)
+            return replace(self, state="rejected", ended=now, touched=self.touched_before)
+        if self.state == "done":
+            return self
+        if self.state == "running" and not latest:
+            return replace(self, doubt=True)
+        return replace(self, state="unknown", delivered=False, ended=now, touched=order)
+
+    def found(self, result: str | None) -> "Entry":
+        """The destination has it."""
+        delivered = self.delivered and self.state == "done"
+        return replace(self, state="done", confirmed=True, result=result, delivered=delivered)
+
+    def proved_absent(self) -> "Entry":
+        return replace(self, state="rejected", confirmed=False, result=None, touched=self.touched_before)

@@ -1,0 +1,249 @@
+"""A store with what a running process adds to it: a clock, leases, live results and a thread for the waiting."""
+
+import logging
+import os
+import queue
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import platformdirs
+
+from ..core.errors import ConfigError, InputError
+from ..tracing.clock import Clock
+from ..tracing.processor import SCOPE
+from ..tracing.threads import fulfil
+from .database import TIMEOUT, open_database
+from .entry import Entry
+from .errors import LedgerError
+from .store import Store
+
+if TYPE_CHECKING:
+    from .declaration import Declaration, Operation
+
+T = TypeVar("T")
+MAX_LIVE = 10_000
+NO_RESULT: Any = object()
+log = logging.getLogger(SCOPE)
+
+
+@dataclass(slots=True)
+class Live:
+    """What only the process that made an attempt knows of it."""
+
+    declaration: "Declaration"
+    operation: "Operation"
+    result: Any = NO_RESULT
+    ended: float | None = None  # on the monotonic clock
+
+
+class Ledger:
+    """Pass one to `configure(ledger=)` to change its timings, which are in seconds.
+
+    `location` is a path, a `postgresql://` URL or `:memory:`; by default `CALLRECEIPT_LEDGER`, or else a file in
+    the user's state directory. A claim becomes unknown `lease` after its owner last renewed it. A repeat waits
+    `wait` for a running attempt. Settled entries are kept for `retention`. Without `create`, a file must exist.
+    """
+
+    def __init__(
+        self,
+        location: str | os.PathLike[str] | None = None,
+        *,
+        lease: float = 10,
+        wait: float = 30,
+        retention: float = 24 * 3600,
+        clock: Clock | None = None,
+        create: bool = True,
+    ) -> None:
+        if not (lease > 0 and wait >= 0 and retention >= 1):
+            raise ConfigError("a ledger needs lease > 0, wait >= 0 and retention >= 1, in seconds")
+        chosen = location or os.environ.get("CALLRECEIPT_LEDGER")
+        database = open_database(
+            chosen or platformdirs.user_state_path("callreceipt") / "ledger.sqlite3", create=create
+        )
+        try:
+            self.store = Store(database, os.environ.get("CALLRECEIPT_SECRET"))
+        except LedgerError as error:
+            raise ConfigError(
+                f"the ledger cannot be opened ({error}). "
+                "Point CALLRECEIPT_LEDGER at a writable path or a PostgreSQL URL"
+            ) from None
+        self.key = self.store.key
+        self.shared = bool(chosen) and database.shared  # replicas would each have a default ledger of their own
+        self.lease, self.wait, self.retention, self.clock = lease, wait, retention, clock or Clock()
+        self.live: OrderedDict[str, Live] = OrderedDict()  # by operation id
+        self._order = 0.0
+        self._reset()
+
+    def _reset(self) -> None:
+        self._lock = threading.RLock()  # guards the store, `live`, `leases` and `unwritten`
+        self._starting = threading.Lock()
+        self._jobs: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] | None = None
+        self.leases: dict[tuple[str, int], Entry] = {}  # by operation id and attempt
+        self.unwritten: list[Callable[[], object]] = []  # results that the store could not take, to be tried again
+
+    def now(self) -> float:
+        return self.clock.time() + self.store.database.skew
+
+    def order(self) -> float:
+        """Now, but always later than the last answer, whatever the wall clock does."""
+        self._order = max(self.now(), self._order + 1e-6)
+        return self._order
+
+    def run(self, job: Callable[[], T]) -> T:
+        """Use the store on this thread."""
+        if not self._lock.acquire(timeout=2 * TIMEOUT):
+            raise LedgerError(f"{self.store.database.name}: earlier requests are still waiting for it")
+        try:
+            return job()
+        finally:
+            self._lock.release()
+
+    def submit(self, job: Callable[[], T]) -> Future[T]:
+        """Use the store on the ledger's thread, in order of submission."""
+        future: Future[T] = Future()
+        self.start().put((future, partial(self.run, job)))
+        return future
+
+    def defer(self, job: Callable[[], object]) -> None:
+        """Submit a write that nobody waits for. If it fails, it is tried again until it succeeds."""
+
+        def retry_if_failed(done: Future[object]) -> None:
+            if isinstance(done.exception(), LedgerError):
+                self.unwritten.append(job)
+
+        self.submit(job).add_done_callback(retry_if_failed)
+
+    def start(self) -> queue.SimpleQueue[Any]:
+        """Start the thread, which also renews leases and removes expired entries."""
+        with self._starting:
+            if self._jobs is None:
+                jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()
+                threading.Thread(target=self._serve, args=(jobs,), name="callreceipt-ledger", daemon=True).start()
+                self._jobs = jobs
+            return self._jobs
+
+    def _serve(self, jobs: queue.SimpleQueue[Any]) -> None:
+        renew_at = time.monotonic() + self.lease / 4
+        expire_at = time.monotonic() + 1
+        while True:
+            try:
+                if (item := jobs.get(timeout=max(renew_at - time.monotonic(), 0))) is None:
+                    return
+                fulfil(*item)
+                del item  # or an idle thread would keep the last request's arguments alive
+            except queue.Empty:
+                pass
+            try:
+                if time.monotonic() >= renew_at:
+                    renew_at = time.monotonic() + self.lease / 4
+                    self.run(self._keep_up)
+                if time.monotonic() >= expire_at:
+                    expire_at = time.monotonic() + 600
+                    if self.run(lambda: self.store.expire(self.now() - self.retention)):
+                        expire_at = time.monotonic() + 0.05
+            except LedgerError as error:
+                log.error("The ledger cannot be kept up to date: %s", error)
+
+    def _keep_up(self) -> None:
+        while self.unwritten:
+            self.unwritten[0]()
+            del self.unwritten[0]
+        for claim in list(self.leases.values()):
+            self.update(claim, partial(self._renewed, claim))
+
+    def _renewed(self, claim: Entry, entry: Entry) -> Entry:
+        same = (entry.operation_id, entry.attempt, entry.state) == (claim.operation_id, claim.attempt, "running")
+        return replace(entry, ended=self.now() + self.lease) if same else entry
+
+    def write(self, entry: Entry, *, unrivalled: bool = False) -> Entry | None:
+        """Store a changed entry, or a new one. None if another process changed it first."""
+        new, now = replace(entry, version=entry.version + 1), self.now()
+        written = self.store.swap(new, now) if entry.version else self.store.insert(new, now, unrivalled=unrivalled)
+        return new if written else None
+
+    def update(self, known: Entry, change: Callable[[Entry], Entry]) -> Entry | None:
+        """Apply `change` to the entry as it is now. `known` saves a read when it is still current."""
+        entry: Entry | None = known
+        while entry is not None and (changed := change(entry)) is not entry:
+            if written := self.write(changed):
+                return written
+            entry = self.store.get(entry.intent)
+        return entry
+
+    def is_running(self, entry: Entry) -> bool:
+        """False once the lease has run out: a claim whose owner died is unknown, never free."""
+        return entry.state == "running" and (
+            (entry.operation_id, entry.attempt) in self.leases or self.now() < entry.ended
+        )
+
+    def remember(self, live: Live) -> None:
+        self.live[live.operation.id] = live
+        self.live.move_to_end(live.operation.id)
+        if len(self.live) > MAX_LIVE:
+            self.live.popitem(last=False)
+
+    def conclude(self, entry: Entry, applied: bool, result: str | None = None, ns: int | None = None) -> Entry | None:
+        """Record a conclusive answer about the entry as it was read. None if it has changed since."""
+        event = {"type": "tool.reconciled", "operation_id": entry.operation_id, "applied": applied}
+        ns = ns or max([round(self.clock.time() * 1e6) * 1000, *(note[1] + 1000 for note in entry.notes)])
+        settled = entry.found(result) if applied else entry.proved_absent()
+        return self.write(settled.noted((entry.call, ns, event) if entry.call else None))
+
+    def entries(self, *, settled_too: bool = False) -> list[Entry]:
+        """Oldest first. A claim whose lease has run out is shown as unknown."""
+        entries = self.run(lambda: self.store.everything(settled_too=settled_too))
+        shown = (replace(e, state="unknown") if e.state == "running" and not self.is_running(e) else e for e in entries)
+        return sorted(shown, key=lambda entry: entry.sent)
+
+    def resolve(self, operation_id: str, *, applied: bool) -> Entry:
+        """Settle an unknown operation on a person's word. The start of its id is enough."""
+        matches = [
+            entry
+            for entry in self.entries()
+            if entry.operation_id.removeprefix("op_").startswith(operation_id.removeprefix("op_"))
+        ]
+        if len(matches) != 1 or len(operation_id.removeprefix("op_")) < 6:
+            raise InputError(
+                f"{len(matches)} unsettled operations match {operation_id[:40]!r}; "
+                "give at least six digits of one id from `callreceipt ledger list`"
+            )
+        if matches[0].state == "running":
+            raise InputError(f"{matches[0].operation_id} is still running; wait until it ends or its lease runs out")
+        settled = self.run(lambda: self.conclude(matches[0], applied))
+        if settled is None:
+            raise InputError(f"{matches[0].operation_id} has just changed; list it again")
+        return settled
+
+    # An SQLite connection must not cross a fork, and a PostgreSQL one must not be shared by two processes.
+    def before_fork(self) -> None:
+        self._lock.acquire()
+        self.store.database.close()
+
+    def after_fork(self, *, child: bool) -> None:
+        if child:
+            self._reset()
+        else:
+            self._lock.release()
+
+    def close(self) -> None:
+        """Finish queued writes and disconnect. The ledger opens again if it is used."""
+        with self._starting:
+            jobs = self._jobs
+        try:
+            if jobs:
+                self.submit(lambda: None).exception(TIMEOUT)
+            if jobs and not self.leases:  # attempts that are still running keep their leases
+                with self._starting:
+                    self._jobs = None
+                jobs.put(None)
+            if self.unwritten:
+                self.run(self._keep_up)
+            self.run(self.store.database.close)
+        except (LedgerError, TimeoutError) as error:
+            log.error("The ledger was not closed cleanly, so recent results may show as unknown: %s", error)
