@@ -1,0 +1,72 @@
+import json
+from datetime import UTC, datetime
+
+import click
+
+from ..effects.entry import Entry
+from ..effects.ledger import Ledger
+from ._table import printable
+
+_LEDGER = click.option("--ledger", "location", metavar="PATH|URL", help="By default CALLRECEIPT_LEDGER, or your own.")
+
+
+@click.group("ledger")
+def command() -> None:
+    """See and settle side effects whose result is unknown."""
+
+
+@command.command("list")
+@_LEDGER
+@click.option("--all", "settled_too", is_flag=True, help="Also settled operations that have not expired.")
+@click.option("--call", "call_id", metavar="ID", help="Only this call: its id or its pseudonym.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON line an operation.")
+def list_(location: str | None, settled_too: bool, call_id: str | None, as_json: bool) -> None:
+    """List running and unknown operations, oldest first."""
+    ledger = _open(location)
+    calls = (call_id, ledger.key.pseudonym(call_id)) if call_id else None
+    rows = [_row(entry) for entry in ledger.entries(settled_too=settled_too) if not calls or entry.call in calls]
+    if as_json:
+        for row in rows:
+            click.echo(json.dumps(row))
+    elif rows:
+        table = [list(rows[0]), *([printable(str(value or "-")) for value in row.values()] for row in rows)]
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        for line in table:
+            click.echo("  ".join(map(str.ljust, line, widths)).rstrip())
+        if any(row["state"] == "unknown" for row in rows):
+            click.echo("Check the destination, then: callreceipt ledger resolve ID --applied|--absent", err=True)
+    else:
+        click.echo(f"No {'' if settled_too else 'unsettled '}operations in {ledger.store.database.name}.", err=True)
+
+
+@command.command()
+@click.argument("operation_id")
+@_LEDGER
+@click.option("--applied", is_flag=True, help="The destination has it. It will not be sent again.")
+@click.option(
+    "--absent", "--not-applied", is_flag=True, help="The destination does not, and never will. It may be sent again."
+)
+def resolve(operation_id: str, location: str | None, applied: bool, absent: bool) -> None:
+    """Settle an unknown operation, after you have looked at the destination."""
+    if applied == absent:
+        raise click.UsageError("give either --applied or --absent")
+    entry = _open(location).resolve(operation_id, applied=applied)
+    click.echo(f"{entry.operation_id} ({printable(entry.action)}) is settled as {'applied' if applied else 'absent'}.")
+
+
+def _open(location: str | None) -> Ledger:
+    ledger = Ledger(location, create=False)
+    click.get_current_context().call_on_close(ledger.close)
+    return ledger
+
+
+def _row(entry: Entry) -> dict[str, object]:
+    return {
+        "operation_id": entry.operation_id,
+        "state": entry.state,
+        "action": entry.action,
+        "destination": entry.destination,
+        "attempt": entry.attempt,
+        "sent": datetime.fromtimestamp(entry.sent, UTC).isoformat(timespec="seconds"),
+        "call": entry.call or None,
+    }

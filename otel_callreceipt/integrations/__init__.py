@@ -1,0 +1,1 @@
+"""One module or package a runtime or provider. Each only translates into events."""

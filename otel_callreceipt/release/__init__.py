@@ -1,0 +1,1 @@
+"""Reading exported receipts and deciding from them."""
