@@ -1,0 +1,204 @@
+"""One call laid out on lanes. The page and the terminal both draw this, and decide nothing of their own."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from math import floor, inf, log10
+from typing import Literal, NamedTuple
+
+from ...core.evaluate import Lanes
+from ...core.events import Event, Gate
+from ...core.gates import tool_effect
+from ...core.receipt import GateResult, Receipt
+from ...core.timeline import Sound
+
+Lane = Literal["call", "caller", "assistant", "tool", "outcome"]
+Tone = Literal["plain", "good", "bad", "doubt"]
+LANES: tuple[Lane, ...] = ("call", "caller", "assistant", "tool", "outcome")
+
+_CLOSE_UP_PAST_MS = 30_000  # on a longer chart, a late reply is a sliver
+_CONTEXT_MS = 4_000
+_OUTCOMES: Mapping[str, tuple[str, Tone]] = {
+    "outcome.expected": ("expected", "plain"),
+    "outcome.pending": ("pending", "doubt"),
+    "outcome.verified": ("verified", "good"),
+    "outcome.refuted": ("refuted", "bad"),
+    "outcome.unchecked": ("could not be checked", "doubt"),
+    "outcome.none": ("nothing promised", "plain"),
+}
+
+
+class Mark(NamedTuple):
+    """A stretch of time on a lane, or a moment if `start` equals `stop`. Milliseconds from the first event."""
+
+    lane: Lane
+    start: int
+    stop: int
+    label: str
+    tone: Tone = "plain"
+
+
+class Flag(NamedTuple):
+    """The interval behind a gate's `fail` or `unknown`."""
+
+    gate: Gate
+    start: int
+    stop: int
+    failed: bool
+
+
+class View(NamedTuple):
+    """A stretch of the call to draw."""
+
+    start: int
+    stop: int
+    step: int  # between ticks on the axis
+
+
+class Chart(NamedTuple):
+    marks: list[Mark]  # by start. One that is later than the first view is drawn at that view's end
+    flags: list[Flag]  # in the order of the gates. A finding about the whole call has none
+    views: list[View]  # the whole call, and then close-ups of the flags if it is long
+
+
+def chart(events: Iterable[Event], receipt: Receipt) -> Chart:
+    """`receipt` is what `judge` made of these events."""
+    events = list(events)
+    origin = min((event["t_ms"] for event in events), default=0)
+    lanes = Lanes(events, receipt.policy)
+    end = lanes.timeline.end
+    marks = sorted(
+        (
+            Mark(lane, round(start - origin), round(stop - origin), label, tone)
+            for lane, start, stop, label, tone in _marks(lanes, events)
+        ),
+        key=lambda mark: mark.start,
+    )
+    flags = [
+        Flag(gate, round(interval[0] - origin), round(interval[1] - origin), result.status == "fail")
+        for gate, result in receipt.gates.items()
+        if result.reason and (interval := _interval(gate, result, lanes))
+    ]
+    # An outcome that is settled the next day must not squeeze the call into one pixel.
+    length = round(end - origin)
+    horizon = length + max(length // 4, 3_000)
+    length = max(length, 1_000, *(min(mark.stop, horizon) for mark in marks))
+    return Chart(marks, flags, [_view(0, length), *_close_ups(flags, length)])
+
+
+def explain(gates: Mapping[Gate, GateResult], terminal_status: str | None, advisory: Iterable[str]) -> dict[str, str]:
+    """A sentence for each gate that failed or is unknown, and under `terminal` for a call that ended badly."""
+    sentences: dict[str, str] = {}
+    for gate, result in gates.items():
+        if result.status in ("fail", "unknown"):
+            text = result.describe()
+            sentences[gate] = f"{text[0].upper()}{text[1:]}." + (" This gate is advisory." if gate in advisory else "")
+    if terminal_status is None:
+        sentences["terminal"] = "Nothing shows how the call ended."
+    elif terminal_status == "failed" and gates["reachability"].reason != "failed":
+        sentences["terminal"] = "The call ended as failed."
+    return sentences
+
+
+_Raw = tuple[Lane, float, float, str, Tone]
+
+
+def _marks(lanes: Lanes, events: list[Event]) -> Iterator[_Raw]:
+    timeline = lanes.timeline
+    for event in lanes.statuses:
+        status, who = event.get("status", "answered"), event.get("answered_by")
+        label = ("connected" if status == "in-progress" else status) + (f": {who}" if who else "")
+        yield _moment("call", event, label, "bad" if status in ("busy", "failed", "no-answer", "canceled") else "plain")
+    yield from (_moment("call", event, "transferred") for event in events if event["type"] == "call.transferred")
+    for turn, utterance in enumerate(timeline.utterances, 1):
+        yield _sound("caller", utterance, f"turn {turn}")
+    for playback in timeline.playbacks:
+        yield _sound("assistant", playback, "audio" if playback.interruptible else "audio, not interruptible")
+    if not timeline.utterances:
+        for event in lanes.reported:
+            wait = event["latency_ms"]
+            yield "assistant", event["t_ms"], event["t_ms"] + wait, f"reported wait of {wait:.0f} ms", "doubt"
+    for time, _ in timeline.declarations:
+        yield "call", time, time, "interrupted", "plain"
+    yield from _tools(lanes.tools, timeline.end)
+    for event in lanes.outcomes:
+        word, tone = _OUTCOMES[event["type"]]
+        yield _moment("outcome", event, f"{event['name']}: {word}" if "name" in event else word, tone)
+
+
+def _moment(lane: Lane, event: Event, label: str, tone: Tone = "plain") -> _Raw:
+    return lane, event["t_ms"], event["t_ms"], label, tone
+
+
+def _sound(lane: Lane, sound: Sound, label: str) -> _Raw:
+    if sound.start_basis and sound.stop_basis:
+        return lane, sound.start, sound.stop, label, "plain"
+    return lane, sound.start, sound.stop, f"{label}, {'end' if sound.start_basis else 'start'} not recorded", "doubt"
+
+
+def _tools(events: list[Event], end: float) -> Iterator[_Raw]:
+    returns = {(event["operation_id"], event["t_ms"]): event for event in events if event["type"] == "tool.returned"}
+    attempts = iter(tool_effect.runs(events))
+    actions: dict[str, str] = {}
+    for event in events:
+        kind, key = event["type"], event["operation_id"]
+        action = actions.setdefault(key, event["action"]) if "action" in event else actions.get(key, "tool")
+        if kind == "tool.attempted":
+            start, stop = next(attempts)
+            word, tone = _result(returns.get((key, stop)), event.get("read_only", False))
+            yield "tool", start, max(start, end) if stop == inf else stop, f"{action}: {word}", tone
+        elif kind == "tool.reconciled":
+            yield _moment("tool", event, f"{action}: found {'applied' if event['applied'] else 'not applied'}")
+        elif kind == "tool.replayed":
+            yield _moment("tool", event, f"{action}: repeat not sent")
+        elif key not in actions:
+            yield _moment("tool", event, f"{event['response']}, attempt not recorded", "doubt")
+
+
+def _result(returned: Event | None, read_only: bool) -> tuple[str, Tone]:
+    if returned is None:
+        return "no result", "doubt"
+    if returned["response"] != "ok":
+        return returned["response"], "plain" if returned["response"] == "rejected" else "doubt"
+    if read_only:
+        return "ok", "plain"
+    return ("confirmed", "good") if returned.get("receipt") else ("ok, no reference", "doubt")
+
+
+def _interval(gate: Gate, result: GateResult, lanes: Lanes) -> tuple[float, float] | None:
+    start, end = result.at_ms, lanes.timeline.end
+    if result.reason == "not_observed":
+        return None
+    if start is None:
+        unsettled = _unsettled_since(lanes.tools, result) if gate == "tool_effect" else None
+        return None if unsettled is None else (unsettled, max(unsettled, end))
+    if result.reason == "no_response":  # the measurement adds up waits, and this is the last of them
+        return start, next((each.start for each in lanes.timeline.utterances if each.start > start), end)
+    return start, start + (result.measured_ms or 0)
+
+
+def _unsettled_since(events: list[Event], result: GateResult) -> float | None:
+    """When the operation that the finding is about was first attempted."""
+    operations: dict[str, list[Event]] = {}
+    for event in events:
+        operations.setdefault(event["operation_id"], []).append(event)
+    for own in operations.values():
+        if any(found[:2] == result[:2] and found.subject == result.subject for found in tool_effect.judge(own)[0]):
+            return own[0]["t_ms"]
+    return None
+
+
+def _close_ups(flags: list[Flag], length: int) -> list[View]:
+    if length <= _CLOSE_UP_PAST_MS:
+        return []
+    views: list[View] = []
+    for flag in sorted(flags, key=lambda flag: flag.start):
+        start, stop = max(flag.start - _CONTEXT_MS, 0), min(flag.stop + _CONTEXT_MS, length)
+        if start < stop < start + length // 2 and not (views and flag.stop <= views[-1].stop):
+            views.append(_view(start, stop))
+    return views
+
+
+def _view(start: int, stop: int) -> View:
+    least = max((stop - start) / 7, 100)
+    unit = 60_000 if least > 30_000 else 10 ** floor(log10(least))
+    steps = (unit * factor * 10**power for power in range(9) for factor in (1, 2, 5))
+    return View(start, stop, next(step for step in steps if step >= least))
