@@ -5,7 +5,7 @@ import logging
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
@@ -51,12 +51,13 @@ class Outcome(NamedTuple):
     replayable: bool = False
 
 
-def runtime_of(value: object) -> str | None:
-    """The runtime whose context object this is, if it is one."""
-    for kind in type(value).__mro__:
+@lru_cache(maxsize=1024)
+def runtime_of(given: type) -> str:
+    """The runtime whose context objects have this type, or else an empty string."""
+    for kind in given.__mro__:
         if (named := (kind.__module__.partition(".")[0], kind.__name__)) in _CONTEXTS:
             return named[0]
-    return None
+    return ""
 
 
 class Declaration:
@@ -97,9 +98,8 @@ class Declaration:
         self.key_names = None if key is None or callable(key) else (key,) if isinstance(key, str) else tuple(key)
         first = next(iter(self.signature.parameters), None)
         self._self = first if first in ("self", "cls") else None
-        open_ended = first == "params" or any(
-            each.kind is each.VAR_KEYWORD for each in self.signature.parameters.values()
-        )
+        self._handler = any(map(_takes_pipecat_params, self.signature.parameters.values()))
+        open_ended = self._handler or any(each.kind is each.VAR_KEYWORD for each in self.signature.parameters.values())
         for each in () if open_ended else self.key_names or ():
             selector(each, self.signature, "key")
 
@@ -109,11 +109,11 @@ class Declaration:
         instance = given.pop(self._self) if self._self else getattr(self.function, "__self__", None)
         arguments: dict[str, Any] = {}
         for name, value in given.items():
-            runtime = runtime_of(value)
-            if runtime is None:
+            runtime = runtime_of(value.__class__)
+            if not runtime:
                 arguments[name] = value
-            elif runtime == "pipecat" and len(given) == 1:  # a handler; a direct function has them as parameters
-                arguments |= value.arguments
+            elif runtime == "pipecat":  # the model's arguments, which only a direct function also has as parameters
+                arguments = {**value.arguments, **arguments}
 
         texts, opaque = {}, {}
         for name, value in arguments.items():
@@ -164,6 +164,8 @@ class Declaration:
     @cached_property
     def returns(self) -> Any:
         """The return annotation, or Any."""
+        if self._handler:  # its result goes through a callback
+            return Any
         try:
             function = inspect.unwrap(self.function)
             holder = type("Returns", (), {"__annotations__": {"value": self.signature.return_annotation}})
@@ -201,6 +203,12 @@ class Declaration:
 
 class UnidentifiedRequest(EffectError, TypeError):
     """An argument has no canonical form."""
+
+
+def _takes_pipecat_params(parameter: inspect.Parameter) -> bool:
+    if parameter.annotation in (parameter.empty, Any, "Any"):
+        return parameter.name == "params"
+    return "FunctionCallParams" in str(parameter.annotation)
 
 
 def _plain(answer: object) -> bool:

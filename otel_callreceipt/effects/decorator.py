@@ -3,12 +3,14 @@
 import asyncio
 import inspect
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from ..tracing.call import active
 from ..tracing.threads import running_loop
 from ..tracing.wrapping import F, Function, bind, decorate
-from .declaration import Declaration, Operation, Rejects
+from .conventions import Convention, ambient, conventions
+from .declaration import Declaration, Operation, Rejects, runtime_of
 from .drivers import Awaiting, Blocking
 from .errors import EffectError
 from .ledger import Ledger
@@ -73,25 +75,43 @@ def effect(
         declared[declaration.tool] = None if declaration.tool in declared else declaration
 
         async def awaiting(*args: Any, **kwargs: Any) -> Any:
-            return await _await(declaration, _request(declaration, args, kwargs, blocking=False))
+            bound = bind(declaration.signature, args, kwargs)
+            convention, context = _convention(bound)
+            return await convention.run(partial(_protect, declaration, bound), context, function, args, kwargs)
 
         def blocking(*args: Any, **kwargs: Any) -> Any:
-            return Blocking.run(_request(declaration, args, kwargs, blocking=True).run())
+            bound = bind(declaration.signature, args, kwargs)
+            try:
+                return Blocking.run(
+                    _request(declaration, bound, lambda: function(*args, **kwargs), blocking=True).run()
+                )
+            except EffectError as error:
+                convention, context = _convention(bound)
+                return convention.refuse(error, context)
 
         return awaiting if inspect.iscoroutinefunction(function) else blocking
 
     return lambda target: decorate(target, "effect", wrap)
 
 
-def _request(declaration: Declaration, args: tuple[Any, ...], kwargs: dict[str, Any], *, blocking: bool) -> Request:
-    use = declaration.use(bind(declaration.signature, args, kwargs))
+def _convention(bound: inspect.BoundArguments) -> tuple[Convention, Any]:
+    """How to answer, and the runtime's context object if the function was given one."""
+    for value in bound.arguments.values():
+        if (runtime := runtime_of(value.__class__)) in conventions:
+            return conventions[runtime], value
+    return ambient.get(), None
+
+
+def _request(declaration: Declaration, bound: inspect.BoundArguments, send: Function, *, blocking: bool) -> Request:
+    use = declaration.use(bound)
     call, ledger = active.get(), Wiring.ledger()
     driver = Blocking(ledger, call.home if call else None) if blocking else Awaiting(ledger, running_loop())
-    return Request(ledger, driver, declaration, use, call, lambda: declaration.function(*args, **kwargs))
+    return Request(ledger, driver, declaration, use, call, send)
 
 
-async def _await(declaration: Declaration, request: Request) -> Any:
+async def _protect(declaration: Declaration, bound: inspect.BoundArguments, send: Function) -> Any:
     """Run the request in a task of its own, so that cancellation reaches the caller at once and the attempt goes on."""
+    request = _request(declaration, bound, send, blocking=False)
     task = asyncio.create_task(request.run())
     _running.add(task)
     task.add_done_callback(_forget)

@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 
 F = TypeVar("F")
 Function = Callable[..., Any]
+_RECORDED = "_callreceipt_recorded"  # `functools.wraps` carries it out through other decorators
 
 
 def decorate(target: F, decorator: str, wrap: Callable[[Function], Function]) -> F:
@@ -23,7 +24,17 @@ def decorate(target: F, decorator: str, wrap: Callable[[Function], Function]) ->
             "Put it directly above `def`, below the runtime's own decorator."
         )
     function = cast(Function, target)
-    return cast(F, functools.wraps(function)(wrap(function)))
+    wrapper = functools.wraps(function)(wrap(function))
+    if decorator != "entrypoint":
+        setattr(wrapper, _RECORDED, True)
+    return cast(F, wrapper)
+
+
+def is_recorded(tool: object) -> bool:
+    """Whether `@tool` or `@effect` records this function, so that an integration need not."""
+    while isinstance(tool, functools.partial):
+        tool = tool.func
+    return getattr(tool, _RECORDED, False) is True
 
 
 def selector(
