@@ -1,0 +1,163 @@
+"""Feeds the edges of a live call's two voices to its `Call`. Nothing here raises into that call.
+
+Every time is a `time.monotonic()` value, and defaults to now. Use each object from one thread, and `close` it
+before the call ends, as edges are recorded some time after they happen.
+"""
+
+from collections import deque
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+
+from ...core.events import Basis, Gate
+from ...tracing.call import Call
+from ..guard import Guard
+from .detector import Edge, Refiner, SpeechDetector
+from .samples import Pcm, Samples, mono
+
+AUDIO_GATES: tuple[Gate, ...] = ("turn_timing", "interruption")
+AUDIBLE = 300  # about -41 dBFS
+HOLE_SECONDS = 0.35  # a shorter silence is part of the speech
+_CUT_SECONDS = 3  # how late a cut may be reported
+
+
+class _Voice:
+    def __init__(self, call: Call) -> None:
+        self._call, self._guard = call, Guard(call, *AUDIO_GATES)
+        self._closed = False
+
+    def _time(self, at: float | None) -> float:
+        return self._call.hub.clock.monotonic() if at is None else at
+
+
+class CallerAudio(_Voice):
+    """The caller's line. With `detect=False` no model runs: `started` and `stopped` say where to look instead."""
+
+    def __init__(self, call: Call, *, detect: bool = True) -> None:
+        super().__init__(call)
+        self._detect = detect
+        self._line = Refiner(8000)  # empty, until a frame gives the rate
+
+    def feed(self, pcm: Pcm, rate: int, *, channels: int = 1, at: float | None = None) -> None:
+        """Take the next frame, whose last sample arrived at `at`."""
+        with self._guard:
+            if self._closed or not len(pcm):
+                return
+            at = self._time(at)
+            if rate != self._line.tape.rate or not self._line.tape.end:
+                self._restart(rate, at)
+            if isinstance(self._line, SpeechDetector):
+                self._record(self._line.feed(mono(pcm, channels).copy(), at))
+            else:
+                self._line.tape.add(bytes(pcm) if channels == 1 else mono(pcm, channels).tobytes(), at)
+
+    def started(self, near: float) -> None:
+        """The runtime's detector says that speech began at about `near`, at most 4 s ago."""
+        with self._guard:
+            self._record(self._line.hint(near, started=True))
+
+    def stopped(self, near: float) -> None:
+        with self._guard:
+            self._record(self._line.hint(near, started=False))
+
+    def close(self, at: float | None = None) -> None:
+        with self._guard:
+            if not self._closed:
+                self._record(self._line.finish(self._time(at)))
+        self._closed = True
+        self._line = Refiner(8000)  # drops the audio
+
+    def _restart(self, rate: int, at: float) -> None:
+        if self._detect:
+            self._record(self._line.finish(at))
+            self._line = SpeechDetector(rate)
+        else:
+            self._line.retune(rate)
+
+    def _record(self, edges: list[Edge]) -> None:
+        for edge in () if self._closed else edges:
+            kind = "user.speech.started" if edge.started else "user.speech.stopped"
+            self._call.record(kind, at=edge.time, basis="audio" if edge.from_samples else "runtime")
+
+
+def audible(samples: Samples, rate: int) -> list[tuple[float, float]]:
+    """The stretches of clean, synthesized audio that can be heard, in seconds, split at every 20 ms of silence."""
+    loud = (np.abs(samples) > AUDIBLE).nonzero()[0]
+    if not len(loud):
+        return []
+    first, last, gap = int(loud[0]), int(loud[-1]), rate // 50
+    if last - first + 1 - len(loud) < gap:
+        return [(first / rate, (last + 1) / rate)]
+    holes = (loud[1:] - loud[:-1] > gap).nonzero()[0]
+    starts, stops = [first, *loud[holes + 1].tolist()], [*loud[holes].tolist(), last]
+    return [(start / rate, (stop + 1) / rate) for start, stop in zip(starts, stops, strict=True)]
+
+
+class _Sound(NamedTuple):
+    start: float
+    stop: float
+    interruptible: bool
+
+
+class AgentAudio(_Voice):
+    """The agent's own audio. It is clean, so loudness finds its leading silence and its holes."""
+
+    def __init__(self, call: Call, basis: Basis = "audio") -> None:
+        super().__init__(call)
+        self._basis = basis
+        self.busy_until = -inf
+        """When the audio given so far, silence included, will have played."""
+        self._queued: deque[_Sound] = deque()  # may still be cut
+        self._heard: _Sound | None = None  # the latest certain sound of a playback whose stop is not yet recorded
+
+    def play(
+        self, pcm: Pcm, rate: int, *, channels: int = 1, at: float | None = None, interruptible: bool = True
+    ) -> None:
+        """Take audio that starts to play at `at`, or when the audio before it has played, whichever is later."""
+        with self._guard:
+            samples, at = mono(pcm, channels), self._time(at)
+            begin = max(at, self.busy_until)
+            self.busy_until = begin + len(samples) / rate
+            for start, stop in audible(samples, rate):
+                self.sound(begin + start, begin + stop, interruptible=interruptible)
+            self._settle(min(at, self._time(None)) - _CUT_SECONDS)
+
+    def sound(self, start: float, stop: float, *, interruptible: bool = True) -> None:
+        """Take a stretch that is already known to be audible, later than those before it."""
+        if not self._closed:
+            self._queued.append(_Sound(start, stop, interruptible))
+
+    def cut(self, at: float | None = None) -> None:
+        """Nothing was heard after `at`, at most 3 s ago: the queue was cleared or paused. `play` may follow."""
+        with self._guard:
+            at = self._time(at)
+            self.busy_until = min(self.busy_until, at)
+            while self._queued and self._queued[-1].start >= at:
+                self._queued.pop()
+            if self._queued and self._queued[-1].stop > at:
+                self._queued[-1] = self._queued[-1]._replace(stop=at)
+
+    def close(self, at: float | None = None) -> None:
+        self.cut(at)
+        with self._guard:
+            self._settle(inf)
+        self._closed = True
+
+    def _settle(self, before: float) -> None:
+        while self._queued and self._queued[0].stop < before:
+            sound, heard = self._queued.popleft(), self._heard
+            if not heard or sound.start - heard.stop >= HOLE_SECONDS or sound.interruptible != heard.interruptible:
+                self._stop()
+                self._call.record(
+                    "assistant.audio.started", at=sound.start, basis=self._basis, interruptible=sound.interruptible
+                )
+            self._heard = sound
+        following = min(before, self._queued[0].start) if self._queued else before
+        if self._heard and following - self._heard.stop >= HOLE_SECONDS:
+            self._stop()
+
+    def _stop(self) -> None:
+        if self._heard:
+            self._call.record("assistant.audio.stopped", at=self._heard.stop, basis=self._basis)
+            self._heard = None
