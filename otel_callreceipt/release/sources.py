@@ -1,58 +1,185 @@
-"""Spans from wherever they were exported."""
+"""The one streaming reader of spans: files, folders, globs, standard input and the URLs of backends."""
 
-import json
-from collections.abc import Iterable, Iterator
-from typing import Any
+import glob
+import os
+import shutil
+import sys
+import tempfile
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property, partial
+from itertools import islice
+from pathlib import Path
+
+import msgspec
 
 from ..core.errors import InputError
 from ..core.stream import Stream
 from ..tracing import attributes as attr
 from ..tracing.codec import SpanData
 from ..tracing.evidence import Evidence
+from .formats import Batch, OnGap
+from .formats.files import read_file
+from .selection import Selection
+
+Progress = Callable[[str, int], None]  # given the source being read, and the number of spans so far
+_SUFFIXES = {".json", ".jsonl", ".ndjson", ".otlp", ".pb", ".binpb", ".proto", ".protobuf", ".bin", ".csv", ".gz"}
+
+
+class UnavailableError(InputError):
+    """A source that is not there, and may be later."""
+
+
+def is_url(source: str) -> bool:
+    return source.lower().startswith(("http://", "https://"))
+
+
+class Sources:
+    """Reads each source once, and can give the same batches again, even from a pipe or a file that has grown.
+
+    `selection` narrows what backends are asked for. It filters nothing.
+    """
+
+    def __init__(
+        self, names: Iterable[str], selection: Selection | None = None, progress: Progress | None = None
+    ) -> None:
+        self._names, self._selection, self._progress = list(dict.fromkeys(names)), selection or Selection(), progress
+        self._parts: list[tuple[str, Callable[[OnGap], Iterator[Batch]], int]] = []
+        self.gaps: list[str] = []
+        """Evidence that is known to be missing: a torn line, an empty file, a page that was full."""
+        self.notes: list[str] = []
+        self.current = ""
+        """The file or backend that the latest batch came from."""
+
+    def read(self) -> Iterator[Batch]:
+        total = 0
+        for source in self._names:
+            for name, first, again in self._open(source):
+                self.current, before, gaps, batches = name, total, len(self.gaps), 0
+                for batch in _named(name, first(partial(self._gap, name))):
+                    total, batches = total + len(batch), batches + 1
+                    if self._progress:
+                        self._progress(name, total)
+                    yield batch
+                if total == before and len(self.gaps) == gaps:
+                    self._gap(name, "holds no spans")
+                self._parts.append((name, again, batches))
+
+    def again(self) -> Iterator[Batch]:
+        for name, reader, batches in self._parts:
+            self.current, count = name, 0
+            for batch in islice(_named(name, reader(lambda _: None)), batches):
+                count += 1
+                yield batch
+            if count < batches:
+                raise UnavailableError(f"{name}: changed while it was being read")
+
+    def _gap(self, name: str, problem: str) -> None:
+        self.gaps.append(f"{name}: {problem}")
+
+    def _open(self, source: str) -> Iterator[tuple[str, "_Reader", "_Reader"]]:
+        if is_url(source):
+            from .backends import fetch, without_password
+
+            name, path = without_password(source), self._scratch()
+
+            def download(gap: OnGap) -> Iterator[Batch]:
+                with open(path, "wb") as spool:
+                    for batch in fetch(source, self._selection, gap, lambda note: self.notes.append(f"{name}: {note}")):
+                        spool.write(msgspec.json.encode(batch) + b"\n")
+                        yield batch
+
+            yield name, download, partial(_read_spool, path)
+            return
+        for name in self._expand(source):
+            path = name
+            if name == "-" or not os.path.isfile(name):  # a pipe can be read only once
+                path = self._scratch()
+                with (
+                    open(sys.stdin.fileno() if name == "-" else name, "rb", closefd=name != "-") as pipe,
+                    open(path, "wb") as spool,
+                ):
+                    shutil.copyfileobj(pipe, spool)
+            yield "standard input" if name == "-" else name, partial(_read_path, path), partial(_read_path, path)
+
+    def _expand(self, source: str) -> Iterator[str]:
+        matches = [source] if source == "-" or os.path.exists(source) else sorted(glob.glob(source, recursive=True))
+        if not matches:
+            raise UnavailableError(f"{source}: no such file or folder")
+        for match in matches:
+            if not os.path.isdir(match):
+                yield match
+                continue
+            found = []
+            for folder, folders, names in os.walk(match, onerror=_refuse):
+                folders[:] = [name for name in folders if not name.startswith(".")]
+                for path in (os.path.join(folder, name) for name in names if not name.startswith(".")):
+                    if _SUFFIXES.intersection(Path(path.lower()).suffixes) and os.path.isfile(path):
+                        found.append(path)
+                    else:
+                        self.notes.append(f"{path}: not read, since its name is not that of a span file")
+                for link in (path for name in folders if os.path.islink(path := os.path.join(folder, name))):
+                    self._gap(link, "is a link to a folder, which is read only if it is named as a source")
+            if not found:
+                self._gap(match, "holds no span files")
+            yield from sorted(found)
+
+    @cached_property
+    def _folder(self) -> str:
+        folder = tempfile.mkdtemp(prefix="callreceipt-")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        return folder
+
+    def _scratch(self) -> str:
+        return os.path.join(self._folder, str(len(self._parts)))
+
+
+_Reader = Callable[[OnGap], Iterator[Batch]]
+
+
+def _refuse(error: OSError) -> None:
+    raise InputError(f"{error.filename}: {error.strerror}")
+
+
+def _read_path(path: str, gap: OnGap) -> Iterator[Batch]:
+    with open(path, "rb", buffering=1 << 20) as file:
+        yield from read_file(file, gap)
+
+
+def _read_spool(path: str, gap: OnGap) -> Iterator[Batch]:
+    with open(path, "rb") as file:
+        yield from map(msgspec.json.Decoder(Batch).decode, file)
+
+
+def _named(name: str, batches: Iterator[Batch]) -> Iterator[Batch]:
+    try:
+        yield from batches
+    except InputError as error:
+        raise type(error)(f"{name}: {error}") from None
+    except OSError as error:
+        raise InputError(f"{name}: {error.strerror or error}") from None
 
 
 def read_spans(sources: Iterable[str]) -> Iterator[SpanData]:
-    """Every span in files of OTLP JSON lines."""
-    for source in sources:
-        number = 0
-        try:
-            with open(source, encoding="utf-8-sig") as file:
-                for line in file:
-                    number += 1
-                    if line.strip():
-                        yield from _request(json.loads(line))
-        except OSError as error:
-            raise InputError(f"{source}: {error.strerror}") from None
-        except (ValueError, KeyError, TypeError):
-            raise InputError(f"{source}: line {number}: not OTLP JSON") from None
+    """Every span in the sources, duplicates included. Raises InputError if any source is empty or cut short."""
+    reader = Sources(sources)
+    for batch in reader.read():
+        yield from batch
+    if reader.gaps:
+        raise InputError(reader.gaps[0])
 
 
 def read_streams(sources: Iterable[str]) -> Iterator[Stream]:
     """Every call in the sources, with all of its events."""
     calls: dict[str, Evidence] = {}
     for span in read_spans(sources):
-        if attr.SOURCE in span.attributes:
-            call_id = span.attributes[attr.CONVERSATION_ID]
+        if attr.SOURCE in span.attributes and (call_id := call_of(span)):
             (calls.get(call_id) or calls.setdefault(call_id, Evidence(call_id))).add(span)
-    for evidence in calls.values():
-        yield from evidence.streams()
+    for call_id in list(calls):
+        yield from calls.pop(call_id).streams()
 
 
-def _request(request: Any) -> Iterator[SpanData]:
-    for group in request["resourceSpans"]:
-        service = _attributes(group.get("resource", {})).get("service.name")
-        for scope in group["scopeSpans"]:
-            for span in scope["spans"]:
-                times = int(span["startTimeUnixNano"]), int(span["endTimeUnixNano"])
-                yield SpanData(span["name"], span["traceId"], *times, _attributes(span), service)
-
-
-def _attributes(owner: Any) -> dict[str, Any]:
-    return {item["key"]: _value(item["value"]) for item in owner.get("attributes", ())}
-
-
-def _value(value: Any) -> Any:
-    ((kind, content),) = value.items()
-    if kind == "arrayValue":
-        return [_value(item) for item in content.get("values", ())]
-    return int(content) if kind == "intValue" else content
+def call_of(span: SpanData) -> str | None:
+    """The pseudonym of the call that a span belongs to."""
+    call_id = span.attributes.get(attr.CALL_ID) or span.attributes.get(attr.CONVERSATION_ID)
+    return None if call_id is None else str(call_id)

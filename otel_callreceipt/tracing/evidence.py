@@ -1,6 +1,6 @@
 """One call's exported spans, gathered from any number of sources, as streams that can be judged again."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..core.errors import InputError
 from ..core.events import GATES, parse_events
@@ -9,6 +9,12 @@ from ..core.stream import Stream
 from . import attributes as attr
 from . import codec
 from .codec import Attributes, SpanData
+
+
+class Telling(NamedTuple):
+    stream: Stream
+    whole: bool  # False if spans are missing, and every gate was given `evidence.missing`
+    added: bool  # whether it has events that its teller's receipt had not seen
 
 
 class _Source:
@@ -48,6 +54,10 @@ class Evidence:
 
         Where spans are missing, every gate gets `evidence.missing`.
         """
+        return [telling.stream for telling in self.tellings().values()]
+
+    def tellings(self, prefer: str | None = None) -> dict[str | None, Telling]:
+        """`streams`, by the source that owned or retold each. `prefer` is taken over any fuller retelling."""
         sources = self._sources
         replays = [name for name in sources if name.startswith("replay")]
         retold: dict[str, int] = {}
@@ -55,6 +65,7 @@ class Evidence:
         if replays:  # the fullest retelling replaces the others, and the sources that it was made from
             sizes = {name: (sources[name].covers or {}).get(name, len(sources[name].events)) for name in replays}
             tellers = [name for name in replays if sizes[name] == max(sizes.values())]
+            tellers = [prefer] if prefer in replays and prefer not in tellers else tellers
             retold = sources[tellers[0]].covers or {}
         tellers += [name for name in sources if name.startswith("live") and name not in retold]
         tellers.sort(key=lambda name: sources[name].started_ns)
@@ -64,11 +75,11 @@ class Evidence:
             if name not in members and name not in replays:
                 earlier = [teller for teller in tellers if sources[teller].started_ns <= source.started_ns]
                 members[earlier[-1] if earlier else next(iter(members))].append(name)
-        return [self._stream(teller, names, retold) for teller, names in members.items() if names]
+        return {teller: self._tell(teller, names, retold) for teller, names in members.items() if names}
 
-    def _stream(self, teller: str | None, names: list[str], retold: dict[str, int]) -> Stream:
+    def _tell(self, teller: str | None, names: list[str], retold: dict[str, int]) -> Telling:
         events: list[dict[str, Any]] = []
-        whole = True
+        whole, added = True, False
         for name in names:
             source = self._sources[name]
             first = 0 if name == teller else retold.get(name, 0)
@@ -76,13 +87,16 @@ class Evidence:
             events += [source.events[number] for number in numbers]
             total = (source.covers or {}).get(name) if name == teller else first + len(numbers)
             whole = whole and total == first + len(numbers) and numbers == list(range(first, first + len(numbers)))
+            whole = whole and source.started_ns > 0  # 0: exported without its times
+            if numbers:
+                added = added or name != teller or total is None or numbers[-1] >= total
         if not whole:
             last = max((event["t_ms"] for event in events), default=self._sources[names[0]].started_ns // 1_000_000)
             events += [{"t_ms": last, "type": "evidence.missing", "gate": gate} for gate in GATES]
 
         labels = (self._sources[teller].labels if teller else None) or {}
         try:
-            return Stream(
+            stream = Stream(
                 self.call_id,
                 parse_events(events),
                 str(labels[attr.WORKFLOW]) if attr.WORKFLOW in labels else None,
@@ -93,3 +107,4 @@ class Evidence:
             )
         except InputError as error:
             raise InputError(f"call {self.call_id}: {error}") from None
+        return Telling(stream, whole, added)

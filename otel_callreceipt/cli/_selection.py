@@ -1,0 +1,71 @@
+"""The options and the progress line of every command that reads receipts."""
+
+import functools
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from ..core.errors import InputError
+from ..release.selection import Selection, parse_since, parse_tags
+from ._table import printable
+
+
+def parsed(parse: Callable[[Any], Any]) -> Callable[[click.Context, click.Parameter, Any], Any]:
+    """A click callback that names the option when `parse` refuses its value."""
+
+    def callback(context: click.Context, parameter: click.Parameter, value: Any) -> Any:
+        try:
+            return None if value is None else parse(value)
+        except InputError as error:
+            raise click.BadParameter(str(error)) from None
+
+    return callback
+
+
+def filled(value: str) -> str:
+    if not value.strip():
+        raise InputError("it is empty; is a variable not set?")
+    return value.strip()
+
+
+def selection_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds --run, --workflow, --tag, --since and --service, and passes them on as `selection`."""
+
+    @click.option("--run", metavar="ID", callback=parsed(filled), help="Only calls of this run.")
+    @click.option("--workflow", metavar="W", callback=parsed(filled), help="Only calls of this workflow.")
+    @click.option("--tag", metavar="K=V", multiple=True, callback=parsed(parse_tags), help="Only calls with this tag.")
+    @click.option("--since", metavar="T", callback=parsed(parse_since), help="Only calls since a time, or such as 2h.")
+    @click.option("--service", metavar="S", callback=parsed(filled), help="Only calls of this service.name.")
+    @functools.wraps(command)
+    def wrapper(run: Any, workflow: Any, tag: Any, since: Any, service: Any, **others: Any) -> None:
+        command(selection=Selection(run, workflow, tag, since, service), **others)
+
+    return wrapper
+
+
+class ProgressLine:
+    """For a `with` block. Says nothing for two seconds; then rewrites one line on a terminal, or logs a few."""
+
+    def __init__(self) -> None:
+        self._terminal, self._due, self._shown = sys.stderr.isatty(), time.monotonic() + 2, False
+
+    def __call__(self, source: str, spans: int) -> None:
+        if (now := time.monotonic()) >= self._due:
+            self._due, self._shown = now + (0.2 if self._terminal else 10), self._terminal
+            text = f"Read {spans:,} spans, now in {printable(source)[-45:]}"
+            click.echo(f"\r\x1b[K{text}" if self._terminal else text, err=True, nl=not self._terminal)
+
+    def say(self, text: str) -> None:
+        self.__exit__()
+        click.echo(printable(text), err=True)
+
+    def __enter__(self) -> "ProgressLine":
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        if self._shown:
+            self._shown = False
+            click.echo("\r\x1b[K", err=True, nl=False)
