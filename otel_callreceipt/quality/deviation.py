@@ -28,7 +28,7 @@ def deviation(gaps: Iterable[float], min_gaps: int = 30) -> Deviation:
     above, below = [gap for gap in gaps if gap > 0], [gap for gap in gaps if gap < 0]
     mean_gap = fmean(gaps) if gaps else None
     enough = min(len(above), len(below)) >= min_gaps
-    reason = f"it needs {min_gaps} labels above the judge and {min_gaps} below, and has {len(above)} and {len(below)}"
+    reason = f"Not adjusted: that takes {min_gaps} labelled calls above the judge's score and {min_gaps} below it."
     upper, lower = (_largest_nine_tenths(side) if len(side) > min_gaps else None for side in (above, below))
     return Deviation(
         upper, lower, mean_gap if enough else None, mean_gap, len(above), len(below), None if enough else reason

@@ -9,9 +9,9 @@ from typing import Literal, NamedTuple
 from ..core.errors import InputError
 from ..runtime import read_key
 from .deviation import NOISE
+from .figures import Paths
 from .pairing import pair
 from .records import Names, read_labels, read_scores
-from .report import Paths
 from .settings import AnySettings, quality_settings
 
 

@@ -68,6 +68,13 @@ class QualitySettings(Table):
             raise ValueError(f"request: {min(taken)} cannot be changed here")
         return self
 
+    def overridden(self, options: Mapping[str, object]) -> Self:
+        """With the options that are not None in place. A key named for one endpoint never follows to another."""
+        given = {key: value for key, value in options.items() if value is not None}
+        moved = self.endpoint and given.get("endpoint", self.endpoint) != self.endpoint
+        kept = {**dict(self), "api_key_env": self.api_key_env if not moved else None}
+        return self.parse(kept | given, "an option")
+
     @property
     def names(self) -> list[str]:
         """Every metric that these settings know, in the order of a report."""

@@ -110,7 +110,7 @@ def report(
         raise InputError(f"since ({first}) is after as_of ({paired.as_of})")
     present = {row.metric for row in rows} | paired.calls.keys()
     figures = {
-        name: _figures(paired, name, in_range(paired, name, first, call_dates), by, worst)
+        name: figures_of(paired, name, first, call_dates, by, worst)
         for name in choose_metrics(metrics, present, chosen)
     }
     notes = list(_label_notes(rows, people)) if as_paths(labels) else []
@@ -157,8 +157,10 @@ def in_range(paired: Paired, metric: str, since: date, call_dates: bool = False)
     return dated
 
 
-def _figures(paired: Paired, metric: str, dated: list[tuple[date, Rated]], by: str, worst: int) -> Figures:
-    rule = paired.deviation(metric)
+def figures_of(
+    paired: Paired, metric: str, since: date, call_dates: bool = False, by: str = "week", worst: int = 5
+) -> Figures:
+    dated, rule = in_range(paired, metric, since, call_dates), paired.deviation(metric)
     scored = [(call.score, call.call_id, call.human) for _, call in dated if call.score]
     judge = [score for score, _, label in scored if label]
     human = [label.score for _, _, label in scored if label]
@@ -231,5 +233,6 @@ def _label_notes(scores: list[Score], labels: list[Label]) -> Iterator[str]:
         yield "The label files hold no labels."
     elif skipped := {label.call_id for label in labels if label.drawn} - filled:
         yield f"Sampled calls with no label: {len(skipped)}. Skipping the hard ones biases the estimate."
-    if strays := sorted(filled - scored):
-        yield f"Labelled calls left out because they have no scores: {len(strays)}, such as {strays[0][:60]!r}."
+    if strays := [label for label in labels if label.score and label.call_id not in scored]:
+        count = len({label.call_id for label in strays})
+        yield f"Labelled calls left out because they have no scores: {count}. The first is at {strays[0].where}."
