@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 from uuid import UUID
 
+from opentelemetry.metrics import MeterProvider
 from opentelemetry.sdk.trace.export import SpanExporter
 from opentelemetry.trace import TracerProvider
 
@@ -29,6 +30,7 @@ from .tracing.destinations import Destinations
 from .tracing.exits import run_at_any_exit
 from .tracing.hub import Hub
 from .tracing.keys import Key
+from .tracing.metrics import Metrics
 from .tracing.processor import SCOPE
 from .tracing.wrapping import F, Function, bind, decorate, selector
 
@@ -40,13 +42,20 @@ class Runtime:
     """`ledger` is a message where set-up failed on first use: calls go on, and effects are refused with it."""
 
     def __init__(
-        self, settings: Settings, ledger: Ledger | str, destinations: Destinations, clock: Clock, close_timeout: float
+        self,
+        settings: Settings,
+        ledger: Ledger | str,
+        destinations: Destinations,
+        clock: Clock,
+        close_timeout: float,
+        metrics: Metrics | None = None,
     ) -> None:
         self.settings, self._ledger = settings, ledger
         self.ledger = ledger if isinstance(ledger, Ledger) else None
         key = self.ledger.key if self.ledger else Key(secrets.token_hex())
-        self.hub = Hub(key, destinations, clock, close_timeout, self._settle)
-        self.hub.on_start = partial(run_at_any_exit, shutdown)  # again in a forked child
+        self.hub = Hub(key, destinations, clock, close_timeout, self._settle, metrics)
+        # Again then, since this may be a forked child, or the application may have made its provider meanwhile.
+        self.hub.on_first_call = partial(run_at_any_exit, shutdown)
 
     def working_ledger(self) -> Ledger:
         if self.ledger is None:
@@ -76,6 +85,7 @@ def configure(
     file: Path | None = None,
     exporter: SpanExporter | None = None,
     tracer_provider: TracerProvider | None = None,
+    meter_provider: MeterProvider | None = None,
     close_timeout: float = 20,
     clock: Clock | None = None,
 ) -> None:
@@ -85,6 +95,7 @@ def configure(
     ledger: A path, a PostgreSQL URL or a `Ledger`; else `CALLRECEIPT_LEDGER`, or a file in the user's state directory.
     file: Append spans here as OTLP JSON lines; else `CALLRECEIPT_FILE`.
     exporter, tracer_provider: Send spans through these, in place of the endpoint in the `OTEL_*` variables.
+    meter_provider: Record metrics here; else on the global provider, or over OTLP if `OTEL_METRICS_EXPORTER` says so.
     close_timeout: Seconds that closing a call may take, beyond the longest `within` of its outcome checks.
 
     Configuring again first shuts the earlier configuration down.
@@ -97,7 +108,7 @@ def configure(
         raise ConfigError(str(error)) from None
     opened = ledger if isinstance(ledger, Ledger) else Ledger(ledger, clock=clock)
     destinations = Destinations(file or os.environ.get("CALLRECEIPT_FILE") or None, exporter, tracer_provider)
-    install(Runtime(settings, opened, destinations, clock or opened.clock, close_timeout))
+    install(Runtime(settings, opened, destinations, clock or opened.clock, close_timeout, Metrics(meter_provider)))
 
 
 def install(runtime: Runtime) -> None:

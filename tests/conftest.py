@@ -8,6 +8,9 @@ from hypothesis import HealthCheck, settings
 import otel_callreceipt as cr
 from tests.support import Postgres
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
 
@@ -19,6 +22,7 @@ def isolated(tmp_path, monkeypatch):
         if name.startswith(("OTEL_", "CALLRECEIPT_", "GITHUB_", "LIVEKIT_", "OPENAI_")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
     monkeypatch.chdir(tmp_path)
     yield
     cr.shutdown(2)

@@ -24,20 +24,12 @@ def show_receipts(rows: Sequence[tuple[str, Receipt]]) -> None:
     gates = "".join(f"{heading:<{_width(heading)}}" for heading in _HEADINGS)
     lines = [click.style(f"{'call':<{width}}  {gates}verdict", bold=True)]
     for name, (_, receipt) in zip(names, rows, strict=True):
-        cells, notes = "", []
+        cells = ""
         for gate, heading in zip(GATES, _HEADINGS, strict=True):
-            result = receipt.gates[gate]
-            word, colour = _CELLS[result.status]
+            word, colour = _CELLS[receipt.gates[gate].status]
             cells += click.style(f"{word:<{_width(heading)}}", fg=colour)
-            if result.reason:
-                advisory = " (advisory)" if gate in receipt.policy.advisory else ""
-                notes.append(f"{gate}{advisory}: {printable(result.describe())}")
-        if receipt.terminal_status is None:
-            notes.append("the call has no terminal status")
-        elif receipt.dropped:
-            notes.append("the call ended as failed")
         verdict = click.style(receipt.verdict, fg="green" if receipt.healthy else "red", bold=True)
-        lines += [f"{name:<{width}}  {cells}{verdict}", *(f"  - {note}" for note in notes)]
+        lines += [f"{name:<{width}}  {cells}{verdict}", *(f"  - {printable(note)}" for note in receipt.problems)]
     click.echo("\n".join(lines))
 
 

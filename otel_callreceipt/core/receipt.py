@@ -61,6 +61,7 @@ REASONS: Mapping[str, str] = {
     "pending": "the outcome will be checked later",
     "not_observed": "the source cannot see this gate, or its evidence was lost",
 }
+_DROPPED = "the call ended as failed"
 
 
 class GateResult(NamedTuple):
@@ -103,7 +104,7 @@ class Operations(NamedTuple):
     replayed: int = 0
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, repr=False)
 class Receipt:
     """Five gates and the verdict that follows from them. There is no blended score."""
 
@@ -146,8 +147,23 @@ class Receipt:
             if result.status == "fail" and gate not in self.policy.advisory
         ]
         if self.dropped:
-            found.append("the call ended as failed")
+            found.append(_DROPPED)
         return found
+
+    @property
+    def problems(self) -> list[str]:
+        """A sentence for everything that did not hold, advisory and unknown gates included."""
+        found = [
+            f"{gate}{' (advisory)' * (gate in self.policy.advisory)}: {result.describe()}"
+            for gate, result in self.gates.items()
+            if result.reason
+        ]
+        if self.terminal_status is None:
+            found.append("the call has no terminal status")
+        return [*found, _DROPPED] if self.dropped else found
+
+    def __repr__(self) -> str:  # what a failed `assert receipt.healthy` shows
+        return f"<Receipt {'; '.join([self.verdict.value, *self.problems])}>"
 
     def to_dict(self) -> dict[str, Any]:
         """The form that `callreceipt replay --json` prints."""

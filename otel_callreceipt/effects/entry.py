@@ -29,7 +29,7 @@ class Entry:
     confirmed: bool = False  # the destination gave a reference, or `reconcile` found it
     result: str | None = None  # JSON
     delivered: bool = False  # the result reached a caller, or one is still waiting for it
-    sent: float = 0
+    sent: float = 0  # the earliest attempt that may have been applied
     ended: float = 0  # of the latest attempt; while running, of its lease
     touched: float = 0  # when an unrejected attempt last may have changed the destination
     touched_before: float = 0  # the same, before this operation
@@ -61,7 +61,7 @@ class Entry:
     def claimed(self, call: str, arguments: str, now: float, lease_end: float) -> "Entry":
         return replace(
             self, call=call, arguments=arguments, state="running", attempt=self.attempt + 1, doubt=self.unsettled,
-            delivered=True, sent=now, touched=now, ended=lease_end,
+            delivered=True, sent=self.sent if self.unsettled else now, touched=now, ended=lease_end,
         )  # fmt: skip
 
     def returned(

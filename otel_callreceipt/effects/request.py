@@ -38,7 +38,7 @@ class View(NamedTuple):
 
     own: Entry | None
     rivals: list[Entry]
-    untouched: bool  # `own` was done in this call, and nothing has been sent to its destination since
+    stale: bool  # `own`, if it was applied, may since have been undone
     read_ns: int
 
 
@@ -73,6 +73,7 @@ class Request:
         self._pause = 0.002
         self._in_place: str | None = None  # an operation that this request waited for, or found at the destination
         self._undone: int | None = None  # the version of a done entry that this request proved absent
+        self._resent_stale = False  # then the destination may have answered from its memory of an undone effect
         self._attempt: Attempt | None = None
         self._delivering: Entry | None = None  # whose result counts as delivered only if this request's caller gets it
         self.sending = False
@@ -81,17 +82,28 @@ class Request:
         if self._witness:
             self._witness.requests.add(self)
         try:
-            try:
-                step: Attempt | Replay | None = await self._driver.ledger(self._claim_if_alone)
-                while step is None:
-                    step = await self._decide(await self._driver.ledger(self._read))
-            except LedgerError as error:
-                action = self._declaration.action
-                raise LedgerError(f"{action} was not sent, because the ledger cannot be used: {error}") from None
-            return step.result if isinstance(step, Replay) else await self._run_attempt(step)
+            step = await self._next_step(first=True)
+            while isinstance(step, Attempt):
+                result = await self._run_attempt(step)
+                if not (self._resent_stale and step.entry.state == "done"):
+                    return result
+                step = await self._next_step(first=False)
+            return step.result
         finally:
             if self._witness:
                 self._witness.requests.discard(self)
+
+    async def _next_step(self, *, first: bool) -> Attempt | Replay:
+        try:
+            step: Attempt | Replay | None = await self._driver.ledger(self._claim_if_alone) if first else None
+            while step is None:
+                step = await self._decide(await self._driver.ledger(self._read))
+            return step
+        except LedgerError as error:
+            if not first:
+                raise EffectUnknown(_UNKNOWN.format(action=self._declaration.action)) from None
+            action = self._declaration.action
+            raise LedgerError(f"{action} was not sent, because the ledger cannot be used: {error}") from None
 
     async def _decide(self, view: View) -> Attempt | Replay | None:
         """The first row that fits. None means that something has changed, so the ledger must be read again."""
@@ -102,11 +114,12 @@ class Request:
             return None
         if own and own.unsettled:
             if declaration.dedupes:
+                self._resent_stale, self._in_place = view.stale, None
                 return await self._claim(own, view)
             await self._reconcile(own)
             return None
         if own and own.state == "done":
-            meant_again = declaration.repeatable and own.delivered
+            meant_again = declaration.repeatable and own.delivered and not self._resent_stale
             if not meant_again and own.version != self._undone:
                 return await self._repeat(own, view)
 
@@ -121,14 +134,15 @@ class Request:
                 raise await self._already(rival, _OTHER_DETAILS)
             return None
 
-        if own and own.state == "done":
+        self._resent_stale = False
+        if own and (own.state == "done" or view.stale):  # a destination that dedupes would remember the old id
             own = own.renewed_as(self._operation_id(own.generation + 1))
         return await self._claim(own or self._first_entry(), view)
 
     async def _repeat(self, own: Entry, view: View) -> Replay | None:
         if own.arguments != self._arguments:
             raise await self._already(own, _OTHER_DETAILS)
-        if not view.untouched and own.operation_id != self._in_place:
+        if view.stale and own.operation_id != self._in_place:
             operation = self._operation(own)
             answer = await self._lookup.ask(own, self._declaration, operation)
             if answer.finding == "absent":
@@ -231,10 +245,12 @@ class Request:
             others = witness.unsettled - {self._intent, *(rival.intent for rival in rivals)}
             for entry in filter(None, (own, *rivals, *map(store.get, others))):
                 witness.read(entry)
-        untouched = bool(
-            own and own.state == "done" and own.call and own.call == self._call_id and not store.touched_since(own)
-        )
-        return View(own, rivals, untouched, read_ns)
+        stale = False
+        if own and own.state == "done":
+            stale = not own.call or own.call != self._call_id or store.touched_since(own)
+        elif own and self._declaration.dedupes:
+            stale = store.touched_since(own, by_another_tool=True)
+        return View(own, rivals, stale, read_ns)
 
     async def _deliver(self, entry: Entry) -> None:
         def job() -> None:

@@ -98,10 +98,11 @@ class Store:
     def everything(self, *, settled_too: bool) -> list[Entry]:
         return self._select("1 = 1" if settled_too else "blocks = 1 AND settled IS NULL")
 
-    def touched_since(self, entry: Entry) -> bool:
+    def touched_since(self, entry: Entry, *, by_another_tool: bool = False) -> bool:
         """Whether another unrejected attempt in its call or scope may have changed the destination since."""
-        later = f"SELECT 1 FROM {_TABLE} WHERE destination = ? AND touched > ? AND intent <> ? AND"
-        values = (entry.destination, entry.sent, entry.intent)
+        other, own = ("tool", entry.tool) if by_another_tool else ("intent", entry.intent)
+        later = f"SELECT 1 FROM {_TABLE} WHERE destination = ? AND touched > ? AND {other} <> ? AND"
+        values = (entry.destination, entry.sent, own)
         sql = f"{later} call = ? UNION ALL {later} scope = ? AND scope <> call LIMIT 1"
         return bool(self.database.query(sql, (*values, entry.call or _NO_CALL, *values, entry.scope)))
 

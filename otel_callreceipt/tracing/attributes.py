@@ -3,11 +3,15 @@
 from ..core.events import GATES
 
 REGISTRY: dict[str, str] = {}
+_FAMILIES: list[str] = []
 SCHEMA_VERSION = 1
 
 
 def register(name: str, meaning: str) -> str:
+    """A name that ends in `<name>` stands for a family, whose members users name."""
     REGISTRY[name] = meaning
+    if name.endswith("<name>"):
+        _FAMILIES.append(name.removesuffix("<name>"))
     return name
 
 
@@ -16,7 +20,7 @@ def _own(name: str, meaning: str) -> str:
 
 
 def allowed(name: str) -> bool:
-    return name in REGISTRY or name.startswith(TAG)
+    return name in REGISTRY or name.startswith(tuple(_FAMILIES))
 
 
 # On every span.

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 from opentelemetry import trace
@@ -54,11 +55,11 @@ class Destinations:
             outlets.append(ThreadedOutlet(_Host(self.tracer_provider), "the application's provider", prompt=True))
         return outlets
 
-    def resource(self) -> Resource:
-        """The application's, so that receipts appear under its service name; else from the environment."""
+    def host_resource(self) -> Resource | None:
+        """The application's, so that receipts appear under its service name."""
         host = _sdk_provider(self.tracer_provider or trace.get_tracer_provider())
         resource = getattr(host, "resource", None)
-        return resource if isinstance(resource, Resource) else Resource.create()
+        return resource if isinstance(resource, Resource) else None
 
 
 def origin(resource: Resource) -> dict[str, str]:
@@ -85,31 +86,33 @@ def _writable(path: str) -> str:
     return path
 
 
+def _endpoint(signal: str) -> str:
+    return _setting(f"OTEL_EXPORTER_OTLP_{signal}_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
+
+
+def otlp_protocol(signal: str) -> str:
+    """For `TRACES` or `METRICS`. Unless it is set, gRPC's usual port means gRPC and any other means HTTP."""
+    endpoint = _endpoint(signal)
+    grpc = endpoint.rstrip("/").endswith(":4317") or "grpc" in _setting(f"OTEL_{signal}_EXPORTER")
+    protocol = _setting(f"OTEL_EXPORTER_OTLP_{signal}_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL").lower()
+    protocol = protocol or ("grpc" if grpc else "http/protobuf")
+    if protocol not in ("grpc", "http/protobuf"):
+        raise ConfigError(f"OTEL_EXPORTER_OTLP_PROTOCOL is {protocol!r}; set it to grpc or http/protobuf")
+    if protocol != "grpc" and endpoint and not endpoint.lower().startswith(("http://", "https://")):
+        raise ConfigError("OTEL_EXPORTER_OTLP_ENDPOINT must begin with http:// or https://")
+    return protocol
+
+
 def _from_environment() -> dict[str, SpanExporter]:
-    endpoint = _setting("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
-    names = {name.strip() for name in (_setting("OTEL_TRACES_EXPORTER").lower() or "otlp" * bool(endpoint)).split(",")}
+    names = _setting("OTEL_TRACES_EXPORTER").lower() or ("otlp" if _endpoint("TRACES") else "")
     exporters: dict[str, SpanExporter] = {}
     if "console" in names:
         exporters["the console"] = ConsoleSpanExporter()
-    if names & {"otlp", "otlp_proto_grpc", "otlp_proto_http"}:
-        grpc = "otlp_proto_grpc" in names or endpoint.rstrip("/").endswith(":4317")
-        protocol = _setting("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL").lower()
-        exporters["the OTLP endpoint"] = _otlp(protocol or ("grpc" if grpc else "http/protobuf"), endpoint)
+    if "otlp" in names:
+        package = "grpc" if otlp_protocol("TRACES") == "grpc" else "http"
+        module = import_module(f"opentelemetry.exporter.otlp.proto.{package}.trace_exporter")
+        exporters["the OTLP endpoint"] = module.OTLPSpanExporter()
     return exporters
-
-
-def _otlp(protocol: str, endpoint: str) -> SpanExporter:
-    if protocol == "grpc":
-        from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter as Grpc
-
-        return Grpc()
-    if protocol != "http/protobuf":
-        raise ConfigError(f"OTEL_EXPORTER_OTLP_PROTOCOL is {protocol!r}; set it to grpc or http/protobuf")
-    if endpoint and not endpoint.lower().startswith(("http://", "https://")):
-        raise ConfigError("OTEL_EXPORTER_OTLP_ENDPOINT must begin with http:// or https://")
-    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter as Http
-
-    return Http()
 
 
 def _sdk_provider(provider: object) -> Any:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from .clock import Clock
 from .destinations import Destinations
 from .keys import Key
+from .metrics import Metrics
 from .processor import SCOPE
 from .recorder import Recorder
 from .threads import BackgroundLoop
@@ -37,10 +38,13 @@ class Hub:
         clock: Clock,
         close_timeout: float,
         settle: Callable[["Call", float], Awaitable[None]],
+        metrics: Metrics | None,
     ) -> None:
         self.key, self.clock, self.close_timeout, self.settle = key, clock, close_timeout, settle
         self.disabled = os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"
-        self.on_start: Callable[[], None] = lambda: None
+        self.on_first_call: Callable[[], None] = lambda: None
+        self.on_open: Callable[[Call], None] = lambda call: None
+        self._metrics = metrics
         self._destinations = destinations
         self._calls: weakref.WeakSet[Call] = weakref.WeakSet()  # every one that might still record
         self._owned: OrderedDict[str, Call | None] = OrderedDict()  # by pseudonym; None once closed
@@ -51,14 +55,16 @@ class Hub:
         self._lock = threading.RLock()  # guards the register and starting
         self._open: dict[Call, None] = {}  # oldest first
         self._closing: set[Call] = set()
+        self._used = False
         self._started: tuple[Recorder, BackgroundLoop] | None = None
 
     def _start(self) -> tuple[Recorder, BackgroundLoop]:
         with self._lock:
             if self._started is None:
                 self._started = Recorder(self._destinations), BackgroundLoop()
+                if self._metrics:
+                    self._started[0].listeners.append(self._metrics.record)
                 self._started[1].submit(self._sweep())
-                self.on_start()
             return self._started
 
     @property
@@ -76,11 +82,15 @@ class Hub:
 
     def opened(self, call: "Call") -> None:
         with self._lock:
+            if not self._used:
+                self._used = True
+                self.on_first_call()
             self._calls.add(call)
             self._open[call] = None
             if call.owner:
                 self._owned[call.id] = call
                 self._owned.move_to_end(call.id)
+                self.on_open(call)
             crowded = len(self._open) > MAX_OPEN_CALLS
             oldest = next(iter(self._open))
         if crowded:
@@ -137,3 +147,5 @@ class Hub:
         for call in calls:
             call.finish()
         recorder.close(max(deadline - time.monotonic(), timeout / 2))
+        if self._metrics:
+            self._metrics.close(max(deadline - time.monotonic(), 1))

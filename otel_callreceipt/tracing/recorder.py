@@ -51,6 +51,7 @@ class Recorder:
         self.outlets = destinations.open()
         self.listeners: list[Callable[[Receipt, Attributes], None]] = []
         self._destinations = destinations
+        self._own_resource = Resource.create()  # now, because it needs a thread pool, which is gone at exit
         self._queue: deque[Draft | tuple[str | None, Future[Receipt | None]]] = deque()
         self._draining = threading.RLock()  # guards the provider, _ids, _receipts and the unthreaded outlets
         self._ids = _Ids()
@@ -62,7 +63,7 @@ class Recorder:
     # Both are looked up late, since applications often set their provider after `configure`.
     @cached_property
     def resource(self) -> Resource:
-        return self._destinations.resource()
+        return self._destinations.host_resource() or self._own_resource
 
     @cached_property
     def origin(self) -> dict[str, str]:

@@ -1,0 +1,321 @@
+"""Stores that fail, processes that die, and the person who clears up."""
+
+import json
+import os
+import signal
+import sqlite3
+import stat
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+import otel_callreceipt as cr
+from otel_callreceipt import runtime
+from otel_callreceipt.effects import database
+from otel_callreceipt.testing import FakeClock
+from tests.effects.clinic import Booking, Clinic
+from tests.support import Postgres
+
+
+def restart(location, clock=None):
+    cr.configure(ledger=location, clock=clock, file="spans.jsonl", close_timeout=5)
+
+
+def connection():
+    return runtime.current().ledger.store.database
+
+
+def fill_disk(path):
+    connection().query("PRAGMA max_page_count = 1")
+    with pytest.raises(cr.LedgerError):
+        while True:
+            connection().change("INSERT INTO callreceipt_ledger SELECT max(id) + 1, 1, '', '' FROM callreceipt_ledger")
+
+
+def lock(path):
+    (holder := sqlite3.connect(path, isolation_level=None)).execute("BEGIN EXCLUSIVE")
+    return holder
+
+
+def damage(path):
+    connection().close()
+    Path(path).write_bytes(b"not a ledger" * 1000)
+
+
+def replace(path):
+    cr.Ledger("other.db").close()
+    for suffix in ("-wal", "-shm"):
+        Path(path + suffix).unlink()
+    os.replace("other.db", path)
+
+
+@pytest.mark.parametrize("kind", ["sync", "async"])
+@pytest.mark.parametrize(
+    ("fault", "why"),
+    [
+        (fill_disk, "disk is full"),
+        (lock, "locked"),
+        (lambda path: connection().query("PRAGMA query_only = ON"), "readonly"),
+        (damage, "not a database"),
+        (os.remove, "No such file"),
+        (replace, "replaced"),
+    ],
+)
+async def test_a_ledger_that_cannot_be_written_sends_nothing_and_says_why(kind, fault, why, monkeypatch):
+    monkeypatch.setattr(database, "TIMEOUT", 0.05)
+    restart("ledger.db")
+    book = (clinic := Clinic()).tool(kind, scope="patient")
+    held = fault("ledger.db")
+    with pytest.raises(cr.LedgerError, match=f"book was not sent.*{why}"):
+        for number in range(20):  # a full disk may still have room within a page
+            await book(str(number))
+    assert len(clinic.sent) == number and (number == 0 or fault is fill_disk)
+    del held
+
+
+async def test_a_lost_database_connection_sends_nothing_and_recovers(postgres_server):
+    with Postgres() as server:
+        restart(server.url())
+        book = (clinic := Clinic()).tool()
+        async with cr.call("a") as call:
+            await book("tue")
+            server.stop()
+            with pytest.raises(cr.LedgerError, match=r"not sent.*PostgreSQL.*connection"):
+                await book("wed")
+            server.start()
+            await book("wed")
+            server.stop()
+            server.start()
+            await book("thu")  # a connection that only went stale is replaced
+        cr.shutdown()
+    assert clinic.slots == ["tue", "wed", "thu"] and call.receipt.gates["tool_effect"].status == "pass"
+
+
+def test_a_result_that_could_not_be_written_is_returned_and_written_later(monkeypatch):
+    monkeypatch.setattr(database, "TIMEOUT", 0.05)
+    restart("ledger.db")
+    holders = []
+
+    @cr.effect("crm", rejects=(), receipt=str, scope="customer")
+    def add(customer) -> str:
+        holders.append(lock("ledger.db"))
+        return "c1"
+
+    assert add("ann") == "c1"
+    holders[0].close()
+    cr.shutdown()
+    assert [(entry.state, entry.result) for entry in cr.Ledger("ledger.db").entries(settled_too=True)] == [
+        ("done", '"c1"')
+    ]
+
+
+def test_a_damaged_ledger_fails_configure_and_is_left_as_it_was():
+    Path("ledger.db").write_bytes(content := b"not a ledger" * 1000)
+    with pytest.raises(cr.ConfigError, match="not a database"):
+        restart("ledger.db")
+    assert Path("ledger.db").read_bytes() == content
+
+
+def test_a_newer_format_is_refused():
+    cr.Ledger("ledger.db").close()
+    with closing(sqlite3.connect("ledger.db")) as raw, raw:
+        raw.execute("UPDATE callreceipt_ledger SET version = 2")
+    with pytest.raises(cr.ConfigError, match="format 2; upgrade"):
+        restart("ledger.db")
+
+
+@pytest.mark.parametrize(("first", "second"), [(None, "two"), ("one", None), ("one", "two")])
+def test_another_key_fails_configure(shared_location, monkeypatch, first, second):
+    monkeypatch.setenv("CALLRECEIPT_SECRET", first or "")
+    restart(shared_location)
+    restart(shared_location)
+    monkeypatch.setenv("CALLRECEIPT_SECRET", second or "")
+    with pytest.raises(cr.ConfigError, match="another key"):
+        restart(shared_location)
+
+
+def test_the_default_ledger_is_private_and_holds_no_arguments_ids_or_secret(tmp_path, monkeypatch):
+    monkeypatch.setenv("CALLRECEIPT_SECRET", "canary-secret")
+    with cr.call("canary-call"):
+        cr.effect("crm", rejects=(), scope="name")(lambda name: 1)("canary-name")
+    files = list((tmp_path / "state/callreceipt").iterdir())
+    assert files and all(stat.S_IMODE(file.stat().st_mode) == 0o600 for file in files)
+    assert b"canary" not in b"".join(file.read_bytes() for file in files)
+
+
+def test_a_password_is_never_in_an_error():
+    pytest.importorskip("psycopg")
+    with pytest.raises(cr.ConfigError) as caught:
+        restart("postgresql://user:hunter2%zz@127.0.0.1:1/name")
+    assert "hunter2" not in str(caught.value)
+
+
+class Opaque:
+    pass
+
+
+@pytest.mark.parametrize(
+    ("annotation", "result", "restored"),
+    [
+        (Booking, Booking(1, "tue"), True),
+        (dict, {"id": [1]}, True),
+        (object, Booking(1, "tue"), False),
+        (Opaque, Opaque(), False),
+    ],
+)
+def test_elsewhere_a_result_comes_from_json_or_is_never_resent(shared_location, annotation, result, restored):
+    sent = []
+
+    @cr.effect("calendar", rejects=(), receipt=bool)
+    def book() -> annotation:
+        sent.append(1)
+        return result
+
+    restart(shared_location)
+    with cr.join("a"):
+        book()
+    restart(shared_location)
+    with cr.join("a"):
+        if restored:
+            assert book() == result
+        else:
+            with pytest.raises(cr.AlreadyApplied, match="not available"):
+                book()
+    assert sent == [1]
+
+
+KILLED = """
+import os, sys, otel_callreceipt as cr
+cr.configure(ledger=sys.argv[1], file="spans.jsonl")
+
+@cr.effect("calendar", rejects=(), name="book")
+def book(slot, note="", patient="p1"):
+    print(cr.operation_id(), flush=True)
+    os.kill(os.getpid(), 9)
+
+with cr.join("a"):
+    book("tue")
+"""
+
+
+def killed_after_sending(location):
+    result = subprocess.run([sys.executable, "-c", KILLED, location], capture_output=True, text=True)
+    assert result.returncode == -signal.SIGKILL, result.stderr
+    return result.stdout.strip()
+
+
+def later(seconds):
+    (clock := FakeClock()).advance(seconds)
+    return clock
+
+
+async def test_a_claim_whose_owner_died_is_unknown_never_free(shared_location):
+    sent = killed_after_sending(shared_location)
+    restart(shared_location, clock := later(12))
+    connection().skew = 0
+    book = (clinic := Clinic()).tool()
+    async with cr.call("a") as call:
+        with pytest.raises(cr.EffectUnknown):
+            await book("tue")  # the lease has run out, but settle has not passed since
+        clock.advance(10)
+        await book("tue")
+    assert clinic.sent == [sent] and call.receipt.gates["tool_effect"].status == "pass"
+
+
+def test_the_owners_receipt_shows_an_effect_that_another_process_left_unknown(shared_location):
+    killed_after_sending(shared_location)
+    restart(shared_location, later(12))
+    connection().skew = 0
+    assert cr.call("a").close().gates["tool_effect"][:2] == ("fail", "unreconciled")
+
+
+async def test_evidence_that_two_processes_both_export_counts_once(shared_location, cli):
+    restart(shared_location)
+    book, clinic = (clinic := Clinic()).tool(), clinic
+    clinic.faults = ["timeout"]
+    with cr.join("a"), pytest.raises(TimeoutError):
+        await book("tue")
+    restart(shared_location)
+    async with cr.call("a") as call:
+        await book("tue")
+    cr.shutdown()
+    merged = json.loads(cli("replay", "--from", "otlp", "--json", "spans.jsonl").stdout)
+    assert merged["gates"]["tool_effect"]["status"] == call.receipt.gates["tool_effect"].status == "pass"
+
+
+def test_a_lease_is_renewed_while_its_attempt_runs(shared_location):
+    cr.configure(ledger=cr.Ledger(shared_location, lease=0.04), file="spans.jsonl")
+    other = cr.Ledger(shared_location)
+
+    @cr.effect("crm", rejects=(), scope="customer")
+    def slow(customer):
+        first = other.entries()[0].ended
+        while other.entries()[0].ended == first:
+            pass
+        return other.entries()[0].ended - first
+
+    assert slow("ann") > 0
+
+
+async def test_a_late_success_is_recorded_after_the_claim_was_given_up(shared_location):
+    restart(shared_location)
+
+    @cr.effect("crm", rejects=(), receipt=str, scope="customer")
+    def stalled(customer) -> str:
+        other = cr.Ledger(shared_location, clock=later(60))
+        other.resolve(cr.operation_id(), applied=False)
+        return "c1"
+
+    stalled("ann")
+    with pytest.raises(cr.AlreadyApplied) as caught:
+        stalled("ann")
+    assert caught.value.result == "c1"
+
+
+@pytest.mark.parametrize(("answer", "sends"), [("--applied", 1), ("--absent", 2)])
+async def test_a_person_lists_and_resolves_an_unknown_effect(shared_location, cli, answer, sends):
+    restart(shared_location)
+    book = (clinic := Clinic()).tool(reconcile=None)
+    clinic.faults = ["lost"]
+    async with cr.call("a") as call:
+        with pytest.raises(TimeoutError):
+            await book("tue")
+        [row] = map(
+            json.loads, cli("ledger", "list", "--json", "--call", "a", "--ledger", shared_location).stdout.splitlines()
+        )
+        assert (row["operation_id"], row["state"], row["action"], row["call"]) == (
+            clinic.sent[0],
+            "unknown",
+            "book",
+            call.id,
+        )
+        assert clinic.sent[0] in cli("ledger", "list", "--ledger", shared_location).stdout
+        assert cli("ledger", "resolve", clinic.sent[0], "--ledger", shared_location).returncode == 2
+        assert cli("ledger", "resolve", clinic.sent[0][:12], answer, "--ledger", shared_location).returncode == 0
+        assert cli("ledger", "resolve", clinic.sent[0], answer, "--ledger", shared_location).returncode == 2
+        if answer == "--applied":
+            with pytest.raises(cr.AlreadyApplied):
+                await book("tue")
+        else:
+            await book("tue")
+    assert len(clinic.sent) == sends and call.receipt.gates["tool_effect"].status == "pass"
+
+
+def test_listing_a_ledger_that_is_not_there_makes_none(cli):
+    result = cli("ledger", "list", "--ledger", "typo.db")
+    assert (result.returncode, os.path.exists("typo.db")) == (2, False) and "typo.db" in result.stderr
+
+
+def test_only_settled_entries_are_removed_when_they_expire(location):
+    restart(location, clock := FakeClock())
+    add = cr.effect("crm", rejects=(), scope="customer")(lambda customer: 1 / customer)
+    add(1)
+    with pytest.raises(ZeroDivisionError):
+        add(0)
+    ledger = runtime.current().ledger
+    clock.advance(25 * 3600)
+    ledger.run(lambda: ledger.store.expire(ledger.now() - ledger.retention))
+    assert [entry.state for entry in ledger.entries(settled_too=True)] == ["unknown"]
