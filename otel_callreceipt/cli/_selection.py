@@ -1,5 +1,6 @@
 """The options and the progress line of every command that reads receipts."""
 
+import dataclasses
 import functools
 import sys
 import time
@@ -9,6 +10,7 @@ from typing import Any
 import click
 
 from ..core.errors import InputError
+from ..release.gate import Question
 from ..release.selection import Selection, parse_since, parse_tags
 from ._table import printable
 
@@ -42,6 +44,27 @@ def selection_options(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def wrapper(run: Any, workflow: Any, tag: Any, since: Any, service: Any, **others: Any) -> None:
         command(selection=Selection(run, workflow, tag, since, service), **others)
+
+    return wrapper
+
+
+def question_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds SOURCE... and every option that bears on a release decision, and passes them on as `question`."""
+
+    @click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
+    @click.option("--policy", metavar="F", callback=parsed(filled), help="The TOML file with [release].")
+    @selection_options
+    @click.option("--expect-calls", type=click.IntRange(1), metavar="N", help="How many calls were placed.")
+    @click.option("--calls", "manifest", metavar="FILE", callback=parsed(filled), help="Their raw ids, one a line.")
+    @click.option("--baseline", metavar="SOURCE", multiple=True, help="Block on a clear regression from these calls.")
+    @click.option("--baseline-run", metavar="ID", callback=parsed(filled), help="Only this run of the baseline.")
+    @click.option("--by", metavar="workflow|TAG", multiple=True, help="Apply the rules to each group as well.")
+    @click.option("--scores", metavar="F", multiple=True, help="Quality scores, from `callreceipt quality`.")
+    @click.option("--labels", metavar="F", multiple=True, help="People's labels, which adjust those scores.")
+    @functools.wraps(command)
+    def wrapper(**options: Any) -> None:
+        question = Question(**{field.name: options.pop(field.name) for field in dataclasses.fields(Question)})
+        command(question=question, **options)
 
     return wrapper
 

@@ -1,18 +1,16 @@
 import json
 import os
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import click
 
-from ..core.errors import CallReceiptError
-from ..core.settings import load_settings
+from ..core.errors import CallReceiptError, InputError
 from ..release import outputs
 from ..release.decision import Decision, Finding
-from ..release.gate import run_gate
-from ..release.selection import Selection, parse_duration, read_call_ids
-from ._selection import ProgressLine, filled, parsed, selection_options
+from ..release.gate import Question, run_gate
+from ..release.selection import parse_duration
+from ._selection import ProgressLine, parsed, question_options
 from ._table import printable
 
 _OUTPUT = click.Path(dir_okay=False, writable=True)
@@ -20,32 +18,12 @@ _COLOURS = {0: "green", 1: "red", 3: "yellow"}
 
 
 @click.command("gate")
-@click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
-@click.option("--policy", metavar="F", callback=parsed(filled), help="The TOML file with [release].")
-@selection_options
-@click.option("--expect-calls", type=click.IntRange(1), metavar="N", help="How many calls were placed.")
-@click.option("--calls", "manifest", metavar="FILE", help="The raw ids of the calls placed, one a line.")
+@question_options
 @click.option("--wait", metavar="DURATION", callback=parsed(parse_duration), help="Read on until nothing is missing.")
-@click.option("--baseline", metavar="SOURCE", multiple=True, help="Also block on a clear regression from these calls.")
-@click.option("--baseline-run", metavar="ID", callback=parsed(filled), help="The baseline's run.")
-@click.option("--by", metavar="workflow|TAG", multiple=True, help="Apply the rules to each group as well.")
 @click.option("--json", "as_json", is_flag=True, help="Print the decision as JSON.")
 @click.option("--junit", type=_OUTPUT, metavar="F", help="Write JUnit XML, one test a rule.")
 @click.option("--markdown", type=_OUTPUT, metavar="F", help="Write Markdown, such as to $GITHUB_STEP_SUMMARY.")
-def command(
-    sources: tuple[str, ...],
-    policy: str | None,
-    selection: Selection,
-    expect_calls: int | None,
-    manifest: str | None,
-    wait: float | None,
-    baseline: tuple[str, ...],
-    baseline_run: str | None,
-    by: tuple[str, ...],
-    as_json: bool,
-    junit: str | None,
-    markdown: str | None,
-) -> None:
+def command(question: Question, wait: float | None, as_json: bool, junit: str | None, markdown: str | None) -> None:
     """Decide from receipts whether a build may ship.
 
     SOURCE is a file, folder or glob of exported spans, - for standard input, or the URL of a Jaeger, of Honeycomb
@@ -53,11 +31,8 @@ def command(
 
     Exits 0 to ship, 1 if a rule is broken, 2 on bad input, and 3 if there is not enough evidence.
     """
-    inputs = {os.path.realpath(name) for name in (*sources, *baseline, policy, manifest) if name}
-    if any(name and os.path.realpath(name) in inputs for name in (junit, markdown)):
+    if any(name and question.reads(name) for name in (junit, markdown)):
         raise click.UsageError("--junit or --markdown would overwrite an input; choose another file")
-    if baseline_run and not baseline and selection.run in (None, baseline_run):
-        raise click.UsageError("--baseline-run needs --baseline, or a different --run")
 
     def write_error(message: str) -> None:
         _write(junit, outputs.to_junit([Finding("gate", "open", message)]))
@@ -66,14 +41,10 @@ def command(
     if any(name and os.path.isfile(name) for name in (junit, markdown)):
         write_error("the gate did not finish")  # so that a killed run leaves no earlier, green report
     try:
-        if manifest is not None:
-            selection = replace(selection, calls=read_call_ids(manifest))
+        if (question.scores or question.labels) and not question.release.min_quality:
+            raise InputError("--scores and --labels need min_quality in [release]")
         with ProgressLine() as progress:
-            decision = run_gate(
-                sources, load_settings(policy), selection, by=by, expect_calls=expect_calls, baseline=baseline,
-                baseline_run=baseline_run, wait=wait or 0, progress=progress,
-                on_wait=lambda reason: progress.say(f"Waiting: {reason}"),
-            )  # fmt: skip
+            decision = run_gate(question, progress, wait=wait or 0, on_wait=lambda why: progress.say(f"Waiting: {why}"))
     except (CallReceiptError, OSError) as error:
         message = printable(str(error))
         write_error(message)

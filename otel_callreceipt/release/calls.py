@@ -4,7 +4,7 @@ The first pass keeps receipts and, of other spans, only how many events each sou
 only if some receipt had not seen all of them, and gathers events for those calls alone.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache, reduce
 
@@ -57,15 +57,13 @@ def read_calls(
     selection: Selection | None = None,
     settings: Settings | None = None,
     progress: Progress | None = None,
-    on_other: Callable[[SpanData], None] | None = None,
 ) -> Calls:
-    """`on_other` is given each span that is neither a receipt nor evidence, such as `call_quality`."""
     selection = selection or Selection()
     calls = Calls(Sources(sources, selection, progress), selection)
     tally = _Tally(calls, Summarizer(settings or Settings()))
     for number, batch in enumerate(calls.sources.read()):
         try:
-            tally.add(batch, number, on_other)
+            tally.add(batch, number)
         except InputError as error:
             raise InputError(f"{calls.sources.current}: {error}") from None
     tally.settle()
@@ -92,7 +90,7 @@ class _Tally:
         self._seen: dict[str, dict[str, _Seen]] = {}
         self._sweep_at = _SWEEP_EVERY
 
-    def add(self, batch: list[SpanData], number: int, on_other: Callable[[SpanData], None] | None) -> None:
+    def add(self, batch: list[SpanData], number: int) -> None:
         for span in batch:
             get = span.attributes.get
             if span.name == codec.RECEIPT:
@@ -100,9 +98,7 @@ class _Tally:
                 continue
             source = get(attr.SOURCE)
             if source is None and span.name != codec.STARTED and (span.name != codec.CALL or not get(attr.CALL_ID)):
-                if on_other:
-                    on_other(span)
-                continue
+                continue  # the application's, or a quality score
             try:
                 call_id = get(attr.CONVERSATION_ID) or get(attr.CALL_ID)
                 if type(call_id) is not str or type(source) is not str:
@@ -269,7 +265,7 @@ def _gather(sources: Sources, last_batch: Mapping[str, int]) -> Iterator[Evidenc
     gathered: dict[str, Evidence] = {}
     for number, batch in enumerate(sources.again() if due else ()):
         for span in batch:
-            if (call_id := call_of(span)) in last_batch:
+            if (call_id := call_of(span)) and call_id in last_batch:
                 (gathered.get(call_id) or gathered.setdefault(call_id, Evidence(call_id))).add(span)
         yield from (gathered.pop(wanted) for wanted in due.pop(number, ()) if wanted in gathered)
         if not due:

@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import chain
 from typing import Literal, NamedTuple
 
+from .calls import Calls
 from .stats import percentiles, wilson
 from .summary import CHECKS, CallSummary, Profile
 
@@ -132,6 +133,7 @@ class Comparison(NamedTuple):
 
 @dataclass
 class Decision:
+    read: Calls
     overall: Group
     groups: list[Group]
     findings: list[Finding]

@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, islice
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -15,6 +15,9 @@ from .calls import Calls
 from .decision import MAX_EXAMPLES, Decision, Example, Finding, Group, State, percent, plural
 from .stats import passes_needed
 from .summary import CHECKS, CallSummary
+
+if TYPE_CHECKING:
+    from ..quality.rule import QualityRule
 
 _Rate = Annotated[float, Field(strict=True, ge=0, le=1)]
 
@@ -35,6 +38,7 @@ class Release(Table):
     max_interrupt_stop_p95_ms: Milliseconds | None = None
     exercised: Annotated[tuple[Gate, ...], BeforeValidator(_gates)] = ()
     confidence: Annotated[float, Field(strict=True, ge=0.5, le=0.999999)] | None = None
+    min_quality: Mapping[str, Annotated[float, Field(strict=True, ge=1, le=5)]] = {}
     min_rate_drop: _Rate = 0.05  # these three: the least change from a baseline that counts as a regression
     min_slowdown: Annotated[float, Field(strict=True, ge=0, le=100)] = 0.1
     min_slowdown_ms: Milliseconds = 50
@@ -47,13 +51,14 @@ def decide(
     by: Sequence[str] = (),
     expect_calls: int | None = None,
     baseline: Calls | None = None,
+    quality: "QualityRule | None" = None,
 ) -> Decision:
     """`by` holds `workflow` or the names of tags."""
     release = release or Release()
     overall, *groups = everything = _groups(calls.summaries, by)
-    decision = Decision(overall, groups, list(_evidence(calls, expect_calls)), release.confidence or 0.95)
+    decision = Decision(calls, overall, groups, list(_evidence(calls, expect_calls)), release.confidence or 0.95)
     for group in everything:
-        for finding in _apply(release, group):
+        for finding in chain(_apply(release, group), _scores(quality, group) if quality and group.calls else ()):
             finding.group = group.name
             decision.findings.append(finding)
     for name in by:
@@ -149,6 +154,20 @@ def _apply(release: Release, group: Group) -> Iterator[Finding]:
         yield Finding(
             "pending", "open", f"an outcome is pending for {plural(count)}", list(islice(pending, MAX_EXAMPLES)), count
         )
+
+
+def _scores(quality: "QualityRule", group: Group) -> Iterator[Finding]:
+    """These are rules like any other, so a good score lifts no gate."""
+    calls = {call.id: call for call in group.calls}
+    for found in quality.check(calls):
+        rule = f"min_quality.{found.metric}"
+        if found.status == "met":
+            yield Finding(rule, "holds", found.message)
+            continue
+        low = [(call_id, f"scored {score:.2f}") for call_id, score in found.below]
+        behind = low if found.status == "broken" else [(call_id, "no score") for call_id in found.unscored]
+        examples = [Example(call_id, calls[call_id].trace_id, text) for call_id, text in behind[:MAX_EXAMPLES]]
+        yield Finding(rule, found.status, found.message, examples, len(behind))
 
 
 def _pass_rate(group: Group, check: str, given: float | None, confidence: float | None) -> Finding:

@@ -87,7 +87,7 @@ def read_call_ids(path: str) -> dict[str, str]:
     """A file of raw call ids, one a line, as each id by its pseudonym."""
     from ..runtime import read_key
 
-    ids = []
+    ids: list[str] = []
     for number, line in enumerate(read_text(path, limit_mib=256).splitlines(), 1):
         cells = [cell.strip() for cell in next(csv.reader([line[:10_000].replace("\0", "")]), []) if cell.strip()]
         if not cells or cells[0].startswith("#"):

@@ -1,7 +1,9 @@
 """The one streaming reader of spans: files, folders, globs, standard input and the URLs of backends."""
 
 import glob
+import io
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -18,16 +20,13 @@ from ..core.stream import Stream
 from ..tracing import attributes as attr
 from ..tracing.codec import SpanData
 from ..tracing.evidence import Evidence
-from .formats import Batch, OnGap
+from .formats import Batch, OnGap, UnavailableError
 from .formats.files import read_file
 from .selection import Selection
 
 Progress = Callable[[str, int], None]  # given the source being read, and the number of spans so far
+_Reader = Callable[[OnGap], Iterator[Batch]]
 _SUFFIXES = {".json", ".jsonl", ".ndjson", ".otlp", ".pb", ".binpb", ".proto", ".protobuf", ".bin", ".csv", ".gz"}
-
-
-class UnavailableError(InputError):
-    """A source that is not there, and may be later."""
 
 
 def is_url(source: str) -> bool:
@@ -44,7 +43,7 @@ class Sources:
         self, names: Iterable[str], selection: Selection | None = None, progress: Progress | None = None
     ) -> None:
         self._names, self._selection, self._progress = list(dict.fromkeys(names)), selection or Selection(), progress
-        self._parts: list[tuple[str, Callable[[OnGap], Iterator[Batch]], int]] = []
+        self._parts: list[tuple[str, _Reader, int]] = []
         self.gaps: list[str] = []
         """Evidence that is known to be missing: a torn line, an empty file, a page that was full."""
         self.notes: list[str] = []
@@ -77,11 +76,11 @@ class Sources:
     def _gap(self, name: str, problem: str) -> None:
         self.gaps.append(f"{name}: {problem}")
 
-    def _open(self, source: str) -> Iterator[tuple[str, "_Reader", "_Reader"]]:
+    def _open(self, source: str) -> Iterator[tuple[str, _Reader, _Reader]]:
         if is_url(source):
-            from .backends import fetch, without_password
+            from .backends import fetch
 
-            name, path = without_password(source), self._scratch()
+            name, path = re.sub(r"(?s)(?<=//).*@|[?#].*", "", source), self._scratch()  # no password
 
             def download(gap: OnGap) -> Iterator[Batch]:
                 with open(path, "wb") as spool:
@@ -134,15 +133,12 @@ class Sources:
         return os.path.join(self._folder, str(len(self._parts)))
 
 
-_Reader = Callable[[OnGap], Iterator[Batch]]
-
-
 def _refuse(error: OSError) -> None:
     raise InputError(f"{error.filename}: {error.strerror}")
 
 
 def _read_path(path: str, gap: OnGap) -> Iterator[Batch]:
-    with open(path, "rb", buffering=1 << 20) as file:
+    with io.BufferedReader(io.FileIO(path), 1 << 20) as file:
         yield from read_file(file, gap)
 
 

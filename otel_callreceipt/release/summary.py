@@ -17,7 +17,7 @@ from ..tracing.codec import Attributes, SpanData
 from .selection import Labels
 
 CHECKS: tuple[str, ...] = (*GATES, "terminal")  # what a pass rate can be asked of
-_BLAMED = {
+_BLAMED: Mapping[Verdict, Gate] = {
     Verdict.UNREACHABLE: "reachability",
     Verdict.SLOW_RESPONSE: "turn_timing",
     Verdict.BARGE_IN_FAILED: "interruption",
@@ -31,6 +31,10 @@ _SHARED = (
     *(attr.GATE[g][part] for g in GATES for part in ("status", "reason")),
 )  # fmt: skip
 _FINDING = [[attr.GATE[gate][part] for part in ("measured_ms", "limit_ms", "turn", "subject")] for gate in GATES]
+ATTRIBUTES = (  # all that a summary is made from, but for tags
+    *_SHARED, *(name for names in _FINDING for name in names), attr.CALL_ID, attr.SOURCE, attr.EVIDENCE, attr.REVISION,
+    attr.RESPONSE_COUNT, attr.RESPONSE_VALUES, attr.INTERRUPTION_COUNT, attr.INTERRUPTION_VALUES,
+)  # fmt: skip
 _Times = list[Annotated[float, msgspec.Meta(ge=0, le=1e13)]]
 _Finding = tuple[float | None, float | None, int | None, Any]
 

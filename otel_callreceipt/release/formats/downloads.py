@@ -13,9 +13,10 @@ from ...tracing import codec
 from ...tracing.codec import SpanData
 from . import Batch
 
+FULL_PAGES = (1000, 10_000)  # the numbers of rows at which Honeycomb stops a result
 _TYPES: dict[str, Any] = {
-    **{name: float for name in attr.REGISTRY if name.endswith("_ms")},
-    **dict.fromkeys((attr.RESPONSE_VALUES, attr.INTERRUPTION_VALUES), list),
+    attr.FIELDS["latency_ms"]: float,
+    **dict.fromkeys((attr.REVISION, attr.RESPONSE_COUNT, attr.INTERRUPTION_COUNT), int),
     **dict.fromkeys((attr.SEQUENCE, attr.END_SEQUENCE, attr.FIELDS["attempt"]), int),
     **{attr.FIELDS[flag]: bool for flag in ("interruptible", "dedupes", "read_only", "receipt", "applied")},
 }
@@ -23,13 +24,13 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _TIME_COLUMNS = ("timestamp", "time", "timestamp (utc)")
 
 
-def _typed(attributes: dict[str, Any]) -> dict[str, Any]:
+def restore_types(attributes: Any) -> Any:
+    """In place, for the attributes that are not read leniently later."""
     for name in attributes.keys() & _TYPES.keys():
-        if _TYPES[name] is not list:
-            try:
-                attributes[name] = msgspec.convert(attributes[name], _TYPES[name], strict=False)
-            except msgspec.ValidationError:
-                raise InputError(f"{name}: {str(attributes[name])[:40]!r} is not a valid value") from None
+        try:
+            attributes[name] = msgspec.convert(attributes[name], _TYPES[name], strict=False)
+        except msgspec.ValidationError:
+            raise InputError(f"{name}: {str(attributes[name])[:40]!r} is not a valid value") from None
     return attributes
 
 
@@ -65,7 +66,7 @@ def from_jaeger(trace: object) -> Batch:
             parsed.trace_id.zfill(32),
             span.start_time * 1000,
             (span.start_time + span.duration) * 1000,
-            _typed({tag.key: tag.value for tag in span.tags or ()}),
+            restore_types({tag.key: tag.value for tag in span.tags or ()}),
             parsed.processes.get(span.process_id, _Process()).service_name,
         )
         for span in parsed.spans
@@ -83,7 +84,7 @@ def from_row(row: Mapping[str, Any]) -> SpanData:
     start = next((_time_ns(values[key]) for key in _TIME_COLUMNS if key in values), 0)
     end = start and start + round(float(values.get("duration_ms", 0)) * 1000) * 1000
     service = str(values["service.name"]) if "service.name" in values else None
-    return SpanData(str(name), str(values.get("trace.trace_id", "")), start, end, _typed(values), service)
+    return SpanData(str(name), str(values.get("trace.trace_id", "")), start, end, restore_types(values), service)
 
 
 def column(name: str) -> str:

@@ -19,7 +19,6 @@ from . import Batch, OnGap, downloads, otlp
 MAX_DOCUMENT = 256 << 20  # one line, one protobuf message, or one JSON document that spans lines
 _HEAD = 1 << 16
 _BINARY = re.compile(rb"[\x01-\x08\x0e-\x19]|\A\x00")
-_FULL_PAGES = (1000, 10_000)  # where Honeycomb stops a result
 _OTHER_SIGNALS = {"resourceMetrics", "resourceLogs"}
 _FORMS = "not OTLP, a Jaeger download or a Honeycomb export"
 _BAD_DATA = (ValueError, TypeError, OverflowError, RecursionError, msgspec.MsgspecError)
@@ -46,7 +45,7 @@ def read_file(file: io.BufferedReader, gap: OnGap) -> Iterator[Batch]:
         raise InputError("the gzip data is damaged") from None
 
 
-def _within_limit(data: bytes) -> bytes:
+def within_limit(data: bytes) -> bytes:
     if len(data) > MAX_DOCUMENT:
         raise InputError(f"a line or document is over the limit of {MAX_DOCUMENT >> 20} MiB; use OTLP JSON lines")
     return data
@@ -55,10 +54,10 @@ def _within_limit(data: bytes) -> bytes:
 def _protobuf(stream: IO[bytes], *, framed: bool, gap: OnGap) -> Iterator[Batch]:
     """One request, or the Collector's file of requests that each follow their length."""
     if not framed:
-        yield otlp.from_protobuf(_within_limit(stream.read(MAX_DOCUMENT + 1)))
+        yield otlp.from_protobuf(within_limit(stream.read(MAX_DOCUMENT + 1)))
     while prefix := stream.read(4):
         size = int.from_bytes(prefix)
-        data = _within_limit(stream.read(min(size, MAX_DOCUMENT + 1)))
+        data = within_limit(stream.read(min(size, MAX_DOCUMENT + 1)))
         if len(prefix) < 4 or len(data) < size:
             gap("the last protobuf message is cut short")
             return
@@ -67,7 +66,7 @@ def _protobuf(stream: IO[bytes], *, framed: bool, gap: OnGap) -> Iterator[Batch]
 
 def _json(stream: IO[bytes], gap: OnGap) -> Iterator[Batch]:
     number = rows = 0
-    while line := _within_limit(stream.readline(MAX_DOCUMENT + 1)):
+    while line := within_limit(stream.readline(MAX_DOCUMENT + 1)):
         number += 1
         try:
             try:
@@ -76,7 +75,7 @@ def _json(stream: IO[bytes], gap: OnGap) -> Iterator[Batch]:
             except msgspec.MsgspecError:
                 text = line.removeprefix(codecs.BOM_UTF8).strip()
             if text in (b"{", b"[", b"[{") or (text.endswith((b"[", b"{", b",")) and _indented(stream)):
-                text = _within_limit(text + b"\n" + stream.read(MAX_DOCUMENT)).strip()
+                text = within_limit(text + b"\n" + stream.read(MAX_DOCUMENT)).strip()
             for document in msgspec.json.Decoder().decode_lines(text):
                 for batch, is_row in read_document(document, gap):
                     rows += is_row
@@ -130,7 +129,7 @@ def _is_row(value: object) -> bool:
 
 
 def _csv(stream: IO[bytes], gap: OnGap) -> Iterator[Batch]:
-    lines = (_within_limit(line).decode("utf-8-sig") for line in iter(lambda: stream.readline(MAX_DOCUMENT + 1), b""))
+    lines = (within_limit(line).decode("utf-8-sig") for line in iter(lambda: stream.readline(MAX_DOCUMENT + 1), b""))
     try:
         for skipped, line in enumerate(lines):  # past any title
             if named := re.search(r"(?i)callreceipt\.\w+[\w.]*\"?\s*?([,;\t|])", line):
@@ -169,5 +168,5 @@ def _rows(lines: Iterable[str], separator: str, skipped: int, gap: OnGap) -> Ite
 
 
 def _check_page(rows: int, gap: OnGap) -> None:
-    if rows in _FULL_PAGES:
+    if rows in downloads.FULL_PAGES:
         gap(f"exactly {rows:,} rows, which is where Honeycomb stops a result; download shorter time ranges")
