@@ -11,6 +11,9 @@ from .. import runtime
 from ..core.receipt import Receipt
 from ..core.settings import Settings
 from ..effects.ledger import Ledger
+from ..release.calls import read_calls
+from ..release.report.page import to_html, write_page
+from ..release.rules import decide
 from ..tracing.destinations import Destinations
 from .agent import SCENARIOS, Agent
 from .calendar import Calendar
@@ -30,6 +33,13 @@ def run_demo(out: str) -> tuple[list[tuple[str, Receipt]], dict[str, int]]:
         finally:
             runtime.shutdown()
         return receipts, {scenario.name: calendar.count(scenario.patient) for scenario in SCENARIOS}
+
+
+def write_report(spans: str) -> Path:
+    """The report of the calls in `spans`, written beside them."""
+    page = Path(spans).with_name("demo-report.html")
+    write_page(str(page), to_html(decide(read_calls([spans]))))
+    return page
 
 
 async def _place_calls(calendar: Calendar) -> list[tuple[str, Receipt]]:

@@ -1,13 +1,14 @@
 """One call laid out on lanes. The page and the terminal both draw this, and decide nothing of their own."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from math import floor, inf, log10
+from itertools import count
+from math import inf
 from typing import Literal, NamedTuple
 
 from ...core.evaluate import Lanes
 from ...core.events import Event, Gate
 from ...core.gates import tool_effect
-from ...core.receipt import GateResult, Receipt
+from ...core.receipt import GateResult, GateStatus, Receipt
 from ...core.timeline import Sound
 
 Lane = Literal["call", "caller", "assistant", "tool", "outcome"]
@@ -16,6 +17,7 @@ LANES: tuple[Lane, ...] = ("call", "caller", "assistant", "tool", "outcome")
 
 _CLOSE_UP_PAST_MS = 30_000  # on a longer chart, a late reply is a sliver
 _CONTEXT_MS = 4_000
+_ENDINGS = {"fail": "The call ended as failed.", "unknown": "Nothing shows how the call ended."}
 _OUTCOMES: Mapping[str, tuple[str, Tone]] = {
     "outcome.expected": ("expected", "plain"),
     "outcome.pending": ("pending", "doubt"),
@@ -84,18 +86,19 @@ def chart(events: Iterable[Event], receipt: Receipt) -> Chart:
     return Chart(marks, flags, [_view(0, length), *_close_ups(flags, length)])
 
 
-def explain(gates: Mapping[Gate, GateResult], terminal_status: str | None, advisory: Iterable[str]) -> dict[str, str]:
-    """A sentence for each gate that failed or is unknown, and under `terminal` for a call that ended badly."""
+def explain(gates: Mapping[Gate, GateResult], terminal: GateStatus, advisory: Iterable[str]) -> dict[str, str]:
+    """A sentence for each gate that failed or is unknown, and under `terminal` for the end of the call."""
     sentences: dict[str, str] = {}
     for gate, result in gates.items():
         if result.status in ("fail", "unknown"):
             text = result.describe()
             sentences[gate] = f"{text[0].upper()}{text[1:]}." + (" This gate is advisory." if gate in advisory else "")
-    if terminal_status is None:
-        sentences["terminal"] = "Nothing shows how the call ended."
-    elif terminal_status == "failed" and gates["reachability"].reason != "failed":
-        sentences["terminal"] = "The call ended as failed."
-    return sentences
+    return sentences | ({"terminal": _ENDINGS[terminal]} if terminal in _ENDINGS else {})
+
+
+def round_step(least: float) -> int:
+    """The first of 1, 2, 5, 10, 20, 50... that is at least `least`."""
+    return next(step for power in count() for factor in (1, 2, 5) if (step := factor * int(10**power)) >= least)
 
 
 _Raw = tuple[Lane, float, float, str, Tone]
@@ -198,7 +201,5 @@ def _close_ups(flags: list[Flag], length: int) -> list[View]:
 
 
 def _view(start: int, stop: int) -> View:
-    least = max((stop - start) / 7, 100)
-    unit = 60_000 if least > 30_000 else 10 ** floor(log10(least))
-    steps = (unit * factor * 10**power for power in range(9) for factor in (1, 2, 5))
-    return View(start, stop, next(step for step in steps if step >= least))
+    least = max((stop - start) / 8, 100)
+    return View(start, stop, 60_000 * round_step(least / 60_000) if least > 20_000 else round_step(least))

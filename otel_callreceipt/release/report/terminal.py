@@ -3,7 +3,7 @@
 import shutil
 import textwrap
 
-from ...core.receipt import Receipt
+from ...core.receipt import GateStatus, Receipt
 from ...core.stream import Stream
 from .chart import LANES, Chart, Mark, View, chart, explain
 
@@ -31,7 +31,8 @@ def draw_timeline(stream: Stream, receipt: Receipt, width: int | None = None) ->
             took = f" ({mark.stop - mark.start} ms)" if mark.stop > mark.start else ""
             lines.append(f"{_seconds(mark.start):>9}  {mark.lane:<9}  {mark.label}{took}")
     starts: dict[str, str] = {flag.gate: f" at {_seconds(flag.start)}" for flag in drawn.flags}
-    sentences = explain(receipt.gates, receipt.terminal_status, receipt.policy.advisory)
+    terminal: GateStatus = "fail" if receipt.dropped else "pass" if receipt.terminal_status else "unknown"
+    sentences = explain(receipt.gates, terminal, receipt.policy.advisory)
     lines.append("")
     for gate, sentence in sentences.items():
         lines += textwrap.wrap(f"{gate}{starts.get(gate, '')}: {sentence}", width, subsequent_indent="  ")

@@ -1,0 +1,1 @@
+"""Limits suggested from real calls, and what they would do to those calls."""
