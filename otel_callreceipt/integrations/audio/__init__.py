@@ -8,7 +8,7 @@ if not all(map(find_spec, ("numpy", "onnxruntime", "soundfile", "soxr"))):
     raise ConfigError('Timing from audio needs the "audio" extra: pip install ".[audio]"')
 
 from .detector import Edge, SpeechDetector
-from .live import AUDIO_GATES, AgentAudio, CallerAudio
+from .live import AUDIO_GATES, AgentAudio, CallerAudio, audible
 from .samples import from_alaw, from_mulaw
 from .silero import load_model
 
@@ -18,6 +18,7 @@ __all__ = [
     "CallerAudio",
     "Edge",
     "SpeechDetector",
+    "audible",
     "from_alaw",
     "from_mulaw",
     "load_model",

@@ -20,6 +20,8 @@ AUDIO_GATES: tuple[Gate, ...] = ("turn_timing", "interruption")
 AUDIBLE = 300  # about -41 dBFS
 HOLE_SECONDS = 0.35  # a shorter silence is part of the speech
 _CUT_SECONDS = 3  # how late a cut may be reported
+_BREAK_SECONDS = 1  # a line that delivers nothing for this long was muted, or is push-to-talk
+_NOTICE_SECONDS = 1  # how long after speech an interruption may be put down to it
 
 
 class _Voice:
@@ -38,6 +40,9 @@ class CallerAudio(_Voice):
         super().__init__(call)
         self._detect = detect
         self._line = Refiner(8000)  # empty, until a frame gives the rate
+        self._fed_at = -inf
+        self._spoke_until = -inf  # infinite during speech
+        self._declared: deque[float] = deque(maxlen=1000)
 
     def feed(self, pcm: Pcm, rate: int, *, channels: int = 1, at: float | None = None) -> None:
         """Take the next frame, whose last sample arrived at `at`."""
@@ -45,8 +50,10 @@ class CallerAudio(_Voice):
             if self._closed or not len(pcm):
                 return
             at = self._time(at)
-            if rate != self._line.tape.rate or not self._line.tape.end:
+            broke = self._detect and at - self._fed_at > _BREAK_SECONDS + len(mono(pcm, channels)) / rate
+            if broke or rate != self._line.tape.rate or not self._line.tape.end:
                 self._restart(rate, at)
+            self._fed_at = at
             if isinstance(self._line, SpeechDetector):
                 self._record(self._line.feed(mono(pcm, channels).copy(), at))
             else:
@@ -61,10 +68,18 @@ class CallerAudio(_Voice):
         with self._guard:
             self._record(self._line.hint(near, started=False))
 
+    def interrupted(self, at: float | None = None) -> None:
+        """Declare an interruption, provided that this line turns out to have carried speech just then.
+
+        Without speech there is no onset to measure from, and the stop would look instant.
+        """
+        self._declared.append(self._time(at))
+
     def close(self, at: float | None = None) -> None:
         with self._guard:
             if not self._closed:
                 self._record(self._line.finish(self._time(at)))
+                self._declare(inf)
         self._closed = True
         self._line = Refiner(8000)  # drops the audio
 
@@ -77,8 +92,15 @@ class CallerAudio(_Voice):
 
     def _record(self, edges: list[Edge]) -> None:
         for edge in () if self._closed else edges:
+            self._declare(edge.time)
+            self._spoke_until = inf if edge.started else edge.time
             kind = "user.speech.started" if edge.started else "user.speech.stopped"
             self._call.record(kind, at=edge.time, basis="audio" if edge.from_samples else "runtime")
+
+    def _declare(self, before: float) -> None:
+        while self._declared and self._declared[0] < before:
+            if (at := self._declared.popleft()) <= self._spoke_until + _NOTICE_SECONDS:
+                self._call.interrupted(at=at)
 
 
 def audible(samples: Samples, rate: int) -> list[tuple[float, float]]:
@@ -98,6 +120,7 @@ class _Sound(NamedTuple):
     start: float
     stop: float
     interruptible: bool
+    basis: Basis
 
 
 class AgentAudio(_Voice):
@@ -120,13 +143,14 @@ class AgentAudio(_Voice):
             begin = max(at, self.busy_until)
             self.busy_until = begin + len(samples) / rate
             for start, stop in audible(samples, rate):
-                self.sound(begin + start, begin + stop, interruptible=interruptible)
+                self._queue(_Sound(begin + start, begin + stop, interruptible, self._basis))
             self._settle(min(at, self._time(None)) - _CUT_SECONDS)
 
-    def sound(self, start: float, stop: float, *, interruptible: bool = True) -> None:
+    def sound(self, start: float, stop: float, *, interruptible: bool = True, basis: Basis | None = None) -> None:
         """Take a stretch that is already known to be audible, later than those before it."""
-        if not self._closed:
-            self._queued.append(_Sound(start, stop, interruptible))
+        with self._guard:
+            self._queue(_Sound(start, stop, interruptible, basis or self._basis))
+            self._settle(min(start, self._time(None)) - _CUT_SECONDS)
 
     def cut(self, at: float | None = None) -> None:
         """Nothing was heard after `at`, at most 3 s ago: the queue was cleared or paused. `play` may follow."""
@@ -144,13 +168,17 @@ class AgentAudio(_Voice):
             self._settle(inf)
         self._closed = True
 
+    def _queue(self, sound: _Sound) -> None:
+        if not self._closed and sound.stop > sound.start:
+            self._queued.append(sound)
+
     def _settle(self, before: float) -> None:
         while self._queued and self._queued[0].stop < before:
             sound, heard = self._queued.popleft(), self._heard
             if not heard or sound.start - heard.stop >= HOLE_SECONDS or sound.interruptible != heard.interruptible:
                 self._stop()
                 self._call.record(
-                    "assistant.audio.started", at=sound.start, basis=self._basis, interruptible=sound.interruptible
+                    "assistant.audio.started", at=sound.start, basis=sound.basis, interruptible=sound.interruptible
                 )
             self._heard = sound
         following = min(before, self._queued[0].start) if self._queued else before
@@ -159,5 +187,5 @@ class AgentAudio(_Voice):
 
     def _stop(self) -> None:
         if self._heard:
-            self._call.record("assistant.audio.stopped", at=self._heard.stop, basis=self._basis)
+            self._call.record("assistant.audio.stopped", at=self._heard.stop, basis=self._heard.basis)
             self._heard = None

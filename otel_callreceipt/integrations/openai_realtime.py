@@ -1,0 +1,191 @@
+"""OpenAI Realtime, through the `openai` package, the Agents SDK or a plain websocket. Needs the `audio` extra."""
+
+import threading
+from base64 import b64decode
+from collections.abc import Callable
+from math import inf
+from typing import Any, Unpack
+
+from ..core.events import MAX_EVENTS
+from ..tracing.call import Call
+from .audio import AUDIO_GATES, AgentAudio, CallerAudio, from_alaw, from_mulaw
+from .audio.samples import Pcm
+from .sockets import Attachment, Options, methods_of, phone_lines, read_message
+
+_PCM: tuple[Callable[[bytes], Pcm], int] = (bytes, 24000)
+_FORMATS = {
+    "audio/pcm": _PCM, "audio/pcmu": (from_mulaw, 8000), "audio/pcma": (from_alaw, 8000),
+    "pcm16": _PCM, "g711_ulaw": (from_mulaw, 8000), "g711_alaw": (from_alaw, 8000),
+}  # fmt: skip
+
+
+def attach(connection: Any, call_id: str | None = None, **options: Unpack[Options]) -> "Realtime":
+    """Record the call on an Agents SDK `RealtimeSession`, an `AsyncRealtimeConnection` or a websocket.
+
+    Use with `async with`, before the first message. With no `call_id` it adds to the current call, such as the one
+    from `twilio_media.attach`. With one it starts the call, and leaving ends it and waits for the receipt.
+    """
+    return Realtime(connection, call_id, options)
+
+
+class Realtime(Attachment):
+    def __init__(self, connection: Any, call_id: str | None, options: Options) -> None:
+        super().__init__(call_id, options)
+        self._connection = connection
+        self._methods = None if hasattr(connection, "send_audio") else methods_of(connection)
+        self._format: Any = "audio/pcm"
+        self._detection: dict[str, Any] = {}  # the session's turn detection, once the server has stated it
+        self._lock = threading.Lock()  # guards the agent's audio, which a sound device's thread may report
+        self._playing_from: float | None = None  # by the server's output buffer
+        self._connected = self._on_phone = self._has_samples = self._has_playback = False
+
+    def played(self, pcm: Pcm, rate: int = 24000, *, at: float | None = None, interruptible: bool = True) -> None:
+        """Say that 16-bit audio was handed to the speaker, to play at `at` or behind what is queued there."""
+        if not self._phone():
+            with self._lock:
+                self._has_playback = True
+                self._agent.play(pcm, rate, at=at, interruptible=interruptible)
+
+    def cleared(self, *, at: float | None = None) -> None:
+        """Say that the speaker fell silent, and that its queue was thrown away."""
+        with self._lock:
+            self._agent.cut(at)
+
+    async def _attach(self) -> None:
+        await self._enter_call(self._call_id)
+        self._caller, self._agent, self._offsets = CallerAudio(self.call), AgentAudio(self.call), _Offsets(self.call)
+        self._undo.callback(self._guard(self._end))
+        self._phone()
+        received, sent = self._guard(self._received), self._guard(self._sent)
+        if self._methods is None:
+            from .openai_agents import SessionWatcher
+
+            watcher = SessionWatcher(self.call, received, sent, self._guard(self._append))
+            watcher.send = self._replace(self._connection.model, "send_event", watcher.sending)
+            self._connection.model.add_listener(watcher)
+            self._undo.callback(self._connection.model.remove_listener, watcher)
+            return
+
+        async def receiving(*args: Any, **kwargs: Any) -> Any:
+            received(raw := await receive(*args, **kwargs))
+            return raw
+
+        def sending(name: str) -> None:
+            async def method(*args: Any, **kwargs: Any) -> Any:
+                sent(next(iter((*args, *kwargs.values())), None))
+                return await send(*args, **kwargs)
+
+            send = self._replace(self._connection, name, method)
+
+        receive = self._replace(self._connection, self._methods[0], receiving)
+        sending(self._methods[1])
+        if hasattr(self._connection, "send_raw"):
+            sending("send_raw")
+
+    def _phone(self) -> CallerAudio | None:
+        """The caller's line, if a media stream supplies this call's audio edges."""
+        line = phone_lines.get(self.call)
+        self._on_phone = self._on_phone or line is not None
+        return line
+
+    def _sent(self, raw: object) -> None:
+        event = {} if self._phone() else read_message(raw)
+        if event.get("type") == "input_audio_buffer.append":
+            self._append(b64decode(event["audio"]))
+        elif event.get("type") == "session.update":  # audio in the new format may be sent before the server agrees
+            self._format = _input_settings(event["session"]).get("format") or self._format
+
+    def _append(self, audio: bytes) -> None:
+        if not (self._phone() or self._on_phone):
+            self._has_samples = True
+            decode, rate = _FORMATS[self._format["type"] if isinstance(self._format, dict) else self._format]
+            self._caller.feed(decode(audio), rate)
+
+    def _received(self, raw: object) -> None:
+        event, phone, now = read_message(raw), self._phone(), self._now()
+        kind = event.get("type")
+        if kind in ("session.created", "session.updated"):
+            settings = _input_settings(event["session"])
+            self._detection = settings.get("turn_detection") or {}
+            if kind == "session.updated" or self._format == "audio/pcm":
+                self._format = settings.get("format") or self._format
+            if kind == "session.created":  # a reconnection starts the offsets again
+                self._offsets.record()
+        elif kind == "input_audio_buffer.speech_started" and self._detection.get("interrupt_response") is not False:
+            if phone or self._has_samples:
+                (phone or self._caller).interrupted()
+            elif not self._on_phone:
+                self.call.interrupted()
+        if self._on_phone:
+            return
+        if kind in ("input_audio_buffer.speech_started", "input_audio_buffer.committed") and not self._connected:
+            self._connected = True  # an open socket reaches only the model; this shows that a caller is there
+            self.call.connected()
+        if kind in ("input_audio_buffer.speech_started", "input_audio_buffer.speech_stopped"):
+            if not self._has_samples:
+                self._offsets.add(event, self._detection, now)
+        elif kind == "output_audio_buffer.started" and self._playing_from is None:
+            self._has_playback, self._playing_from = True, now
+        elif kind in ("output_audio_buffer.stopped", "output_audio_buffer.cleared"):
+            self._buffer_stopped(now)
+
+    def _buffer_stopped(self, at: float) -> None:
+        if self._playing_from is not None:
+            with self._lock:
+                self._agent.sound(self._playing_from, at, basis="runtime")
+        self._playing_from = None
+
+    def _end(self) -> None:
+        if self._phone() or self._on_phone:
+            return
+        at = self._now()
+        self._buffer_stopped(at)
+        self._caller.close(at)
+        with self._lock:
+            self._agent.close(at)
+        if not self._has_samples:
+            self._offsets.record(at)
+        if not self._has_playback:  # audio deltas show generation, which runs seconds ahead of what is heard
+            self.call.missing(*AUDIO_GATES)
+
+
+def _input_settings(session: dict[str, Any]) -> dict[str, Any]:
+    """`format` and `turn_detection`, from the current protocol or the beta."""
+    current: dict[str, Any] | None = (session.get("audio") or {}).get("input")
+    return current or {"format": session.get("input_audio_format"), "turn_detection": session.get("turn_detection")}
+
+
+class _Offsets:
+    """Caller speech from the server's notices, for SIP and WebRTC calls, whose audio never passes through here."""
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self._edges: list[tuple[bool, float]] = []  # whether a start, and seconds into the input audio
+        self._origin = inf  # when the input audio began, by the promptest notice
+        self._lost = False
+
+    def add(self, event: dict[str, Any], detection: dict[str, Any], at: float) -> None:
+        padding, silence = detection.get("prefix_padding_ms"), detection.get("silence_duration_ms")
+        if detection.get("type") != "server_vad" or padding is None or silence is None or len(self._edges) > MAX_EVENTS:
+            self._lost = True  # semantic_vad waits as long as it sees fit, and does not say how long that was
+        elif event["type"] == "input_audio_buffer.speech_started":
+            # At the very start there is no room for all of the padding.
+            offset = event["audio_start_ms"]
+            self._edges.append((True, (offset + padding if offset else 0) / 1000))
+            self._origin = min(self._origin, at - self._edges[-1][1])
+        else:
+            self._edges.append((False, (event["audio_end_ms"] - silence) / 1000))
+            self._origin = min(self._origin, at - event["audio_end_ms"] / 1000)
+
+    def record(self, end: float | None = None) -> None:
+        """Record the edges so far. Speech that is still going on stops at `end`."""
+        if self._lost:
+            self._call.missing(*AUDIO_GATES)
+        else:
+            at = -inf
+            for started, position in self._edges:
+                at = max(self._origin + position, at + 0.001)
+                self._call.record("user.speech.started" if started else "user.speech.stopped", at=at)
+            if end is not None and self._edges and self._edges[-1][0]:
+                self._call.record("user.speech.stopped", at=end)
+        self._edges, self._origin = [], inf
