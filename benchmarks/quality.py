@@ -80,7 +80,8 @@ def main():
         print(
             f"{question:<8}  {got['conversations']:>5}",
             *(f"{error:>15.3f}" for error in got["mean_absolute_error"].values()),
-            f"{got['times_closer']:>7.1f}x {got['coverage']:>9.1%} {got['interval_width']:>6.2f} {got['rule_fired']:>11.1%}",
+            f"{got['times_closer']:>7.1f}x {got['coverage']:>9.1%}",
+            f"{got['interval_width']:>6.2f} {got['rule_fired']:>11.1%}",
         )
 
 

@@ -8,8 +8,6 @@ from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
-from opentelemetry.context import _SUPPRESS_INSTRUMENTATION_KEY, attach, detach, set_value
-
 from ..core.errors import ConfigError
 from .extra import from_extra
 from .judges import Answer, Judge, checked
@@ -110,24 +108,24 @@ class _Model:
             "score": {"type": "integer", "enum": list(range(1, metric.scale + 1))},
         }
         schema = {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
-        token = attach(set_value(_SUPPRESS_INSTRUMENTATION_KEY, True))  # an instrumented client would trace the prompt
+        body = {
+            "model": self._model,
+            "messages": [{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": question}],
+            "response_format": {
+                "type": "json_schema",
+                "json_schema": {"name": "score", "strict": True, "schema": schema},
+            },
+            **({} if plain else {"temperature": 0}),
+            **self._request,
+        }
         try:
-            response = self._client.chat.completions.with_raw_response.create(
-                model=self._model,
-                messages=[{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": question}],
-                response_format={
-                    "type": "json_schema",
-                    "json_schema": {"name": "score", "strict": True, "schema": schema},
-                },
-                extra_body=({} if plain else {"temperature": 0}) | self._request,
-            )
+            # Not `chat.completions.create`, which an application's instrumentation would trace, prompt and all.
+            response = self._client.post("/chat/completions", body=body, cast_to=bytes)
         except openai.APIStatusError as error:
             return _refusal(error)
         except openai.APIError as error:
             return Answer(missing="error", cause=type(error).__name__)
-        finally:
-            detach(token)
-        return _answer(response.content, metric, words=len(question.split()))
+        return _answer(response, metric, words=len(question.split()))
 
 
 def _refusal(error: openai.APIStatusError) -> Answer:
@@ -140,7 +138,7 @@ def _refusal(error: openai.APIStatusError) -> Answer:
         raise ConfigError(
             f"the judge answered HTTP {status}; check the model, and the endpoint, which often ends in /v1"
         )
-    if status == 413 or (status != 429 and _TOO_LONG.search(str(error))):
+    if status == 413 or (status != 429 and _TOO_LONG.search(str(error.body))):
         return Answer(missing="too_long")
     if error.code in ("content_filter", "content_policy_violation"):
         return Answer(missing="refused")

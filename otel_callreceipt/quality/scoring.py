@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -76,6 +77,8 @@ def score(
     """
     chosen = quality_settings(settings)
     calls, asked = read_transcripts(transcripts), _metrics(metrics, chosen)
+    if out and not isinstance(export, bool) and os.path.realpath(out) == os.path.realpath(export):
+        raise InputError(f"{out}: holds the scores; choose another file for the spans")
     if export:
         from .spans import SpanExport
 

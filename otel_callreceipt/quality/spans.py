@@ -41,6 +41,7 @@ class SpanExport:
         if not (self._destinations.file or hosted or any(map(os.environ.get, _ENDPOINTS))):
             raise ConfigError("spans have nowhere to go: set OTEL_EXPORTER_OTLP_ENDPOINT, or name a file for them")
         self._key = read_key(ledger)
+        Recorder(self._destinations).close(_TIMEOUT)  # raises now if a destination cannot work
 
     def send(self, rows: Iterable[Score], calls: Mapping[str, Mapping[str, float]]) -> None:
         by_call: dict[str, list[Score]] = defaultdict(list)

@@ -87,19 +87,21 @@ def _is_header(cells: Sequence[object]) -> bool:
 
 def _separated(text: str, path: Path) -> Iterator[Row]:
     file = io.StringIO(text, newline="")
-    for separator in ",;\t|":
-        file.seek(0)
-        reader = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=True)
-        try:
-            header = next(filter(_is_header, islice(reader, HEADER_WITHIN)), None)
-        except csv.Error:  # quotes that make sense with another separator
-            continue
-        if header:
-            try:
-                yield from _under(header, ((f"{path}: line {reader.line_num}", cells) for cells in reader), path)
-            except csv.Error as error:
-                raise InputError(f"{path}: line {reader.line_num}: not valid CSV: {error}") from None
-            return
+    skipped, separator, header = _find_header(file, path)
+    reader = csv.reader(file, delimiter=separator, skipinitialspace=True, strict=True)
+    try:
+        yield from _under(header, ((f"{path}: line {skipped + reader.line_num}", cells) for cells in reader), path)
+    except csv.Error as error:
+        raise InputError(f"{path}: line {skipped + reader.line_num}: not valid CSV: {error}") from None
+
+
+def _find_header(lines: Iterable[str], path: Path) -> tuple[int, str, list[str]]:
+    """Each line is tried alone, so that a quote in a title cannot swallow the header."""
+    for number, line in enumerate(islice(lines, HEADER_WITHIN), 1):
+        for separator in ",;\t|":
+            cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True))
+            if _is_header(cells):
+                return number, separator, cells
     raise InputError(f"{path}: not JSON lines, and {_NO_HEADER}")
 
 
