@@ -33,11 +33,18 @@ def judge_streams(streams: Iterable[Stream], settings: Settings) -> Iterator[Jud
         yield Judged(stream, judge(stream.events, stream.policy_under(settings)))
 
 
-def read_recorded(files: Sequence[str], kind: str, settings: Settings, *, keep_policy: bool) -> Iterator[Stream]:
-    """`keep_policy`: judge exported calls by the policy that they were recorded with."""
+def read_recorded(
+    files: Sequence[str], kind: str, settings: Settings, *, keep_policy: bool, **extras: Any
+) -> Iterator[Stream]:
+    """`keep_policy`: judge exported calls by the policy that they were recorded with. See `hosted.Extras`."""
     if kind == "events":
         for path in files:
             yield from read_streams(path, settings)
+    elif kind != "otlp":
+        from .hosted import Extras, read_audio, read_provider
+
+        given = Extras(**extras)
+        yield from read_audio(files, given, settings) if kind == "audio" else read_provider(files, kind, given)
     else:
         from .sources import read_streams as read_exported
 

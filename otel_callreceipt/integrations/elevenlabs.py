@@ -1,0 +1,106 @@
+"""ElevenLabs agents: post-call webhooks and conversation objects."""
+
+import hmac
+from collections.abc import Iterator
+
+from ..core.errors import InputError
+from .hosted import facts as f
+from .hosted import signatures
+from .hosted.facts import Fact, Json, Notice
+from .hosted.provider import Provider
+from .hosted.signatures import Headers, SignatureError
+
+__all__ = ["SignatureError", "record", "translate", "verify"]
+
+_UNREACHED = {"busy": "busy", "no-answer": "no-answer", "no_answer": "no-answer", "failed": "failed"}
+_LATENCY = "convai_ttf_audio_since_silence"  # in seconds. The other metrics each time only a part of the wait
+_OWN_TOOLS = (  # no side effect outside the call
+    "end_call", "language_detection", "transfer_to_agent", "transfer_to_number", "skip_turn",
+    "play_keypad_touch_tone", "voicemail_detection",
+)  # fmt: skip
+
+
+def read(payload: Json) -> Notice:
+    kind, data = f.word(payload.get("type")), f.obj(payload, "data") or payload
+    call_id = f.identifier(data.get("conversation_id"))
+    if call_id is None:
+        if kind and data is not payload:  # a notice about a voice, say
+            return Notice(None, [])
+        raise InputError("not an ElevenLabs webhook or conversation: it has no conversation_id")
+    facts = list(f.labels(f.obj(data, "conversation_initiation_client_data", "dynamic_variables")))
+    if kind == "call_initiation_failure":
+        status = _UNREACHED.get(f.word(data.get("failure_reason")), "failed")
+        facts += [Fact("final"), Fact("status", status, f.when(payload.get("event_timestamp")))]
+    elif kind == "answering_machine_detection":  # its shape is not published, so what cannot be read is `unknown`
+        who = f.word(data.get("answered_by") or f.obj(data, "metadata", "body").get("AnsweredBy"))
+        who = "voicemail" if who.startswith(("machine", "voicemail")) else who if who in ("human", "fax") else "unknown"
+        facts.append(Fact("answered", who))
+    elif "status" in data or "transcript" in data:
+        facts += _conversation(data, f.word(data.get("status")) or "done")
+    return Notice(call_id, facts)
+
+
+def _conversation(data: Json, status: str) -> Iterator[Fact]:
+    metadata, transcript = f.obj(data, "metadata") or data, f.objects(data.get("transcript"))
+    start, seconds = f.when(metadata.get("start_time_unix_secs")), f.number(metadata.get("call_duration_secs"))
+    end = f.when(start + (seconds or 0) * 1000) if start else None
+    result = f.word(f.obj(metadata, "phone_call").get("call_result"))
+    if status == "initiated":
+        yield Fact("status", "queued", start)
+    elif result not in _UNREACHED and (transcript or status == "in-progress" or (seconds and status != "failed")):
+        yield Fact("status", "in-progress", start)
+    if status not in ("done", "failed"):
+        return
+    yield Fact("final")
+    yield Fact(
+        "status", _UNREACHED.get(result, "failed" if status == "failed" or metadata.get("error") else "completed"), end
+    )
+    if result == "voicemail":
+        yield Fact("answered", "voicemail")
+    if transcript:
+        yield Fact("history")
+    yield from _turns(transcript, seconds or 0)
+    for entry in transcript:
+        yield from _tools(entry, end)
+
+
+def _turns(transcript: list[Json], seconds: float) -> Iterator[Fact]:
+    asked: Json | None = None  # what the caller said last, if it has had no reply
+    for index, entry in enumerate(transcript):
+        latency = f.number(f.obj(entry, "conversation_turn_metrics", "metrics", _LATENCY).get("elapsed_time"))
+        if f.word(entry.get("role")) == "user":
+            asked = asked if entry.get("ignored_as_backchannel") else entry
+        elif latency or (asked and entry.get("message")):
+            yield f.turn(index, latency and latency * 1000)
+            asked = None
+    if asked and seconds - (f.number(asked.get("time_in_call_secs")) or 0) > 10:  # counted from the start of speech
+        yield Fact("unmeasured")
+
+
+def _tools(entry: Json, end: float | None) -> Iterator[Fact]:
+    for request in f.objects(entry.get("tool_calls")):
+        name = request.get("tool_name")
+        if name == "transfer_to_number":
+            yield Fact("transfer", "started", end, f.identifier(request.get("request_id")) or "")
+        elif name not in _OWN_TOOLS and request.get("type") not in ("system", "workflow"):
+            yield f.tool(name, request.get("request_id"))
+    for result in f.objects(entry.get("tool_results")):
+        name = f.word(f.obj(result, "result").get("result_type")) or f.word(result.get("tool_name"))
+        failed = bool(result.get("is_error")) or name.endswith("_error")
+        if name.startswith("transfer_to_number"):  # success means that it was dialled
+            yield Fact("transfer", "failed" if failed else "started", end, f.identifier(result.get("request_id")) or "")
+        elif name.startswith("voicemail_detection") and not failed:
+            yield Fact("answered", "voicemail")
+
+
+def verify(headers: Headers, body: bytes, secret: str, *, now: float | None = None) -> None:
+    """Raises SignatureError unless ElevenLabs signed this body within 30 minutes, before or after now."""
+    given = signatures.parts(signatures.header(headers, "elevenlabs-signature"))
+    stamp = given.get("t", "")
+    expected = hmac.digest(signatures.key_of(secret), signatures.raw(stamp) + b"." + body, "sha256").hex()
+    signatures.require(given.get("v0", ""), expected)
+    signatures.require_recent(stamp, 1800, now)
+
+
+PROVIDER = Provider("ElevenLabs", read, verify)
+translate, record = PROVIDER.translate, PROVIDER.record
