@@ -1,5 +1,6 @@
 """Made-up calls with long-tailed times and every kind of failure, exported as the product exports them."""
 
+import json
 import random
 from datetime import date, timedelta
 
@@ -129,3 +130,17 @@ def write_quality(folder, metrics=("intent_accuracy", "truthfulness", "concisene
     for name, rows in (("scores", scores), ("labels", labels)):
         (folder / f"{name}.csv").write_text("\n".join(rows) + "\n")
     return ["--scores", folder / "scores.csv", "--labels", folder / "labels.csv", "--as-of", "2026-12-27"]
+
+
+def keep_spans(path, wanted, out):
+    """A copy of an export with only some of its spans, as sampling would leave it."""
+    with open(path) as source, open(out, "w") as copy:
+        for request in map(json.loads, source):
+            for scope in (scope for group in request["resourceSpans"] for scope in group["scopeSpans"]):
+                scope["spans"] = list(filter(wanted, scope["spans"]))
+            print(json.dumps(request), file=copy)
+    return str(out)
+
+
+def is_receipt(span):
+    return span["name"] == "call_receipt"

@@ -114,14 +114,22 @@ def estimate(calls: Sequence[Sequence[float]], ranked: Sequence[float], percent:
     between calls shows.
     """
     value, share = percentile(ranked, percent), percent / 100
-    below = bisect_right(ranked, value) / len(ranked)
-    spread = sum((len([time for time in times if time <= value]) - below * len(times)) ** 2 for times in calls)
-    variance = spread / len(ranked) ** 2 * len(calls) / max(len(calls) - 1, 1)
-    worth = int(min(below * (1 - below) / variance, len(ranked))) if variance > 1e-12 else len(calls)
+    # Few times lie in the tail, so the figure from there is noisy. The one from the upper quartile steadies it.
+    worth = min(_worth(calls, ranked, each) for each in {percent, min(percent, 75)})
     least, most = wilson(round(share * worth), worth, CONFIDENCE)
     low = percentile(ranked, least * 100) if min(worth, len(calls)) >= calls_needed(1 - share) else None
     high = percentile(ranked, most * 100) if min(worth, len(calls)) >= calls_needed(share) else None
     return Percentile(percent, value, low and min(low, value), high and max(high, value))
+
+
+def _worth(calls: Sequence[Sequence[float]], ranked: Sequence[float], percent: int) -> int:
+    """How many independent times would place this percentile as well."""
+    value = percentile(ranked, percent)
+    below = bisect_right(ranked, value) / len(ranked)
+    spread = sum((len([time for time in times if time <= value]) - below * len(times)) ** 2 for times in calls)
+    few = len(calls) / max(len(calls) - 4, 1)  # widens the interval about as Student's t would
+    variance = spread / len(ranked) ** 2 * few
+    return max(int(min(below * (1 - below) / variance, len(ranked))), 1) if variance > 1e-12 else len(calls)
 
 
 def _groups(calls: Sequence[Measured]) -> tuple[dict[str, list[Measured]], list[str]]:
@@ -129,7 +137,8 @@ def _groups(calls: Sequence[Measured]) -> tuple[dict[str, list[Measured]], list[
     for call in calls:
         for name, value in call.summary.profile.labels.tags:
             labels[name][value].append(call)
-    groups, notes = {}, []
+    groups: dict[str, list[Measured]] = {}
+    notes = []
     for name, values in [("workflow", by_workflow(calls)), *sorted(labels.items())]:
         shared = [value for value in values if len(values[value]) > 1]
         largest = sorted(shared, key=lambda value: (-len(values[value]), value))[:MAX_GROUPS]

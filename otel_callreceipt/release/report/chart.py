@@ -17,6 +17,7 @@ LANES: tuple[Lane, ...] = ("call", "caller", "assistant", "tool", "outcome")
 
 _CLOSE_UP_PAST_MS = 30_000  # on a longer chart, a late reply is a sliver
 _CONTEXT_MS = 4_000
+_RESENT = ("blind_retry", "duplicate")
 _ENDINGS = {"fail": "The call ended as failed.", "unknown": "Nothing shows how the call ended."}
 _OUTCOMES: Mapping[str, tuple[str, Tone]] = {
     "outcome.expected": ("expected", "plain"),
@@ -70,7 +71,7 @@ def chart(events: Iterable[Event], receipt: Receipt) -> Chart:
     marks = sorted(
         (
             Mark(lane, round(start - origin), round(stop - origin), label, tone)
-            for lane, start, stop, label, tone in _marks(lanes, events)
+            for lane, start, stop, label, tone in _marks(lanes, events, receipt)
         ),
         key=lambda mark: mark.start,
     )
@@ -82,7 +83,9 @@ def chart(events: Iterable[Event], receipt: Receipt) -> Chart:
     # An outcome that is settled the next day must not squeeze the call into one pixel.
     length = round(end - origin)
     horizon = length + max(length // 4, 3_000)
-    length = max(length, 1_000, *(min(mark.stop, horizon) for mark in marks))
+    length = max(length, 1_000, *(mark.stop for mark in marks if mark.stop <= horizon))
+    if any(mark.stop > horizon for mark in marks):
+        length += length // 12
     return Chart(marks, flags, [_view(0, length), *_close_ups(flags, length)])
 
 
@@ -104,7 +107,7 @@ def round_step(least: float) -> int:
 _Raw = tuple[Lane, float, float, str, Tone]
 
 
-def _marks(lanes: Lanes, events: list[Event]) -> Iterator[_Raw]:
+def _marks(lanes: Lanes, events: list[Event], receipt: Receipt) -> Iterator[_Raw]:
     timeline = lanes.timeline
     for event in lanes.statuses:
         status, who = event.get("status", "answered"), event.get("answered_by")
@@ -121,7 +124,7 @@ def _marks(lanes: Lanes, events: list[Event]) -> Iterator[_Raw]:
             yield "assistant", event["t_ms"], event["t_ms"] + wait, f"reported wait of {wait:.0f} ms", "doubt"
     for time, _ in timeline.declarations:
         yield "call", time, time, "interrupted", "plain"
-    yield from _tools(lanes.tools, timeline.end)
+    yield from _tools(lanes.tools, timeline.end, receipt.gates["tool_effect"])
     for event in lanes.outcomes:
         word, tone = _OUTCOMES[event["type"]]
         yield _moment("outcome", event, f"{event['name']}: {word}" if "name" in event else word, tone)
@@ -137,7 +140,7 @@ def _sound(lane: Lane, sound: Sound, label: str) -> _Raw:
     return lane, sound.start, sound.stop, f"{label}, {'end' if sound.start_basis else 'start'} not recorded", "doubt"
 
 
-def _tools(events: list[Event], end: float) -> Iterator[_Raw]:
+def _tools(events: list[Event], end: float, finding: GateResult) -> Iterator[_Raw]:
     returns = {(event["operation_id"], event["t_ms"]): event for event in events if event["type"] == "tool.returned"}
     attempts = iter(tool_effect.runs(events))
     actions: dict[str, str] = {}
@@ -147,6 +150,8 @@ def _tools(events: list[Event], end: float) -> Iterator[_Raw]:
         if kind == "tool.attempted":
             start, stop = next(attempts)
             word, tone = _result(returns.get((key, stop)), event.get("read_only", False))
+            if finding.reason in _RESENT and (finding.at_ms, finding.subject) == (start, action):
+                word, tone = f"sent again, {word}", "bad"
             yield "tool", start, max(start, end) if stop == inf else stop, f"{action}: {word}", tone
         elif kind == "tool.reconciled":
             yield _moment("tool", event, f"{action}: found {'applied' if event['applied'] else 'not applied'}")
@@ -195,7 +200,8 @@ def _close_ups(flags: list[Flag], length: int) -> list[View]:
     views: list[View] = []
     for flag in sorted(flags, key=lambda flag: flag.start):
         start, stop = max(flag.start - _CONTEXT_MS, 0), min(flag.stop + _CONTEXT_MS, length)
-        if start < stop < start + length // 2 and not (views and flag.stop <= views[-1].stop):
+        sliver = flag.stop - flag.start < length / 25 and flag.gate != "outcome" and start < stop
+        if sliver and not (views and flag.stop <= views[-1].stop):
             views.append(_view(start, stop))
     return views
 

@@ -1,4 +1,4 @@
-"""Addresses of a call's trace in a backend. The page fills in `{trace}`, `{start}` and `{end}`."""
+"""Addresses of a call's trace in a backend. The page fills in `{trace}` and `{window}`."""
 
 from urllib.parse import quote, urlsplit
 
@@ -16,7 +16,7 @@ def honeycomb_link(url: str) -> tuple[str, str]:
     base = _base(url, example, "/home")
     if "/environments/" not in base and "/datasets/" not in base:
         raise InputError(f"expected an address such as {example}")
-    return "Honeycomb", base + "/trace?trace_id={trace}&trace_start_ts={start}&trace_end_ts={end}"
+    return "Honeycomb", base + "/trace?trace_id={trace}{window}"
 
 
 def _base(url: str, example: str, landing_page: str) -> str:

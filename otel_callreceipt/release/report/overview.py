@@ -8,13 +8,13 @@ from typing import Any
 from ...core.events import GATES
 from ...core.receipt import REASONS
 from ..decision import Decision, Finding, plural
-from ..outputs import HEADLINES, baseline_rows, call_lines, headline, sentence
+from ..outputs import HEADLINES, call_lines, headline, sentence
 
 _GATES = (
     ("Reachability", "reach", "Did the call connect?"),
     ("Turn timing", "timing", "Did it answer in time?"),
-    ("Interruption", "interrupt", "Did it stop when interrupted?"),
-    ("Tool effect", "effect", "Is each side effect settled?"),
+    ("Interruption", "interrupt", "Did it yield to the caller?"),
+    ("Tool effect", "effect", "Did each action settle?"),
     ("Outcome", "outcome", "Does the result exist?"),
 )
 _OTHER_RULES = {"max_response_p95_ms": "turn_timing", "max_interrupt_stop_p95_ms": "interruption", "pending": "outcome"}
@@ -25,29 +25,31 @@ _MAX_RULES = 200
 def overview(decision: Decision) -> dict[str, Any]:
     problems = decision.problems
     omitted = [f"Left out: {plural(len(problems) - _MAX_RULES, 'more rule')}."] * (len(problems) > _MAX_RULES)
+    comparisons = [each._asdict() for each in decision.comparisons if each.group is None or each.regressed]
     return {
         "scope": list(_scope(decision)),
         "decision": {
             "status": {0: "pass", 1: "fail", 3: "unknown"}[decision.exit_code],
             "word": HEADLINES[decision.exit_code].capitalize(),
-            "detail": headline(decision).partition(": ")[2],
+            "detail": headline(decision).partition(": ")[2].split(", ", 1),
             "rules": [_rule(finding) for finding in (problems or decision.findings)[:_MAX_RULES]],
             "notes": [f"{note[0].upper()}{note[1:]}." for note in decision.notes[:_MAX_RULES]] + omitted,
         },
         "confidence": decision.confidence,
         "gates": [_gate(decision, index) for index in range(len(GATES))],
-        "baseline": decision.baseline and {"calls": len(decision.baseline.calls), "rows": baseline_rows(decision)[1:]},
+        "baseline": decision.baseline and {"calls": len(decision.baseline.calls), "rows": comparisons},
     }
 
 
 def _scope(decision: Decision) -> Iterator[str]:
     overall = decision.overall
     for noun in ("service", "run"):
-        if names := sorted({name for profile in overall.profiles if (name := getattr(profile.labels, noun))}):
+        given = {getattr(profile.labels, noun) for profile in overall.profiles}
+        if names := [name for name in given if name and not name.startswith("unknown_service")]:
             yield f"{noun} {names[0]}" if len(names) == 1 else plural(len(names), noun)
     if times := [call.time_ns // 10**9 for call in overall.calls if call.time_ns]:
-        ends = (f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M}" for time in (min(times), max(times)))
-        yield " to ".join(dict.fromkeys(ends)) + " UTC"
+        first, last = (f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M}" for time in (min(times), max(times)))
+        yield f"{first} UTC" if first == last else f"{first} to {last.removeprefix(first[:11])} UTC"
 
 
 def _gate_of(finding: Finding) -> str:

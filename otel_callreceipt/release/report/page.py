@@ -27,7 +27,7 @@ _SCRIPTS = ("dom.js", "timeline.js", "times.js", "trends.js", "calls.js", "page.
 
 def to_html(decision: Decision, links: Sequence[tuple[str, str]] = (), quality: Mapping[str, Any] | None = None) -> str:
     """`links` come from links.py, and `quality` from trends.py."""
-    data = page_data(decision) | {"links": links, "quality": quality}
+    data: dict[str, Any] = page_data(decision) | {"links": links, "quality": quality}
     style, script = _asset("page.css"), "\n".join(map(_asset, _SCRIPTS))
     rules = (f"{rule['rule']}: {rule['text']}" for rule in data["decision"]["rules"])
     return Template(_asset("page.html")).substitute(
@@ -93,8 +93,8 @@ def _left_out(total: int, listed: int, charts: list[Chart | int | None]) -> Iter
         yield "Timelines are not available: the source has these calls' receipts, but not the spans behind them."
     elif drawn + absent < listed:
         yield (
-            f"To keep this file small, {drawn:,} of these {listed:,} calls have a timeline, shared among all kinds of "
-            "problem. Narrow the report with --workflow, --tag or --since to get the others."
+            f"To keep this file small, only {drawn:,} of these calls have a timeline, shared among all kinds of "
+            "problem. `--workflow`, `--tag` and `--since` narrow a report."
         )
     if 0 < absent < listed:
         yield f"The timeline is not available for {plural(absent)}: the source lacks the spans behind the receipt."

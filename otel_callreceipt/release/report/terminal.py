@@ -1,5 +1,6 @@
 """A call's chart as plain ASCII, which survives any terminal, CI log or ticket."""
 
+import re
 import shutil
 import textwrap
 
@@ -22,15 +23,15 @@ def draw_timeline(stream: Stream, receipt: Receipt, width: int | None = None) ->
     drawn = chart(stream.events, receipt)
     lines = [f"{stream.call_id}: {receipt.verdict}"]
     for number, view in enumerate(drawn.views):
-        lines += ["", f"Close-up, {_seconds(view.start)} to {_seconds(view.stop)}"] if number else [""]
+        lines += ["", f"Close-up, {_clock(view.start)} to {_clock(view.stop)}"] if number else [""]
         lines += _view(drawn, view, width - _MARGIN, whole=not number)
     lines += ["", *textwrap.wrap(_LEGEND, width), ""]
 
     for mark in drawn.marks:
         if mark.lane not in ("caller", "assistant") or mark.tone == "doubt":
             took = f" ({mark.stop - mark.start} ms)" if mark.stop > mark.start else ""
-            lines.append(f"{_seconds(mark.start):>9}  {mark.lane:<9}  {mark.label}{took}")
-    starts: dict[str, str] = {flag.gate: f" at {_seconds(flag.start)}" for flag in drawn.flags}
+            lines.append(f"{_clock(mark.start):>11}  {mark.lane:<9}  {mark.label}{took}")
+    starts: dict[str, str] = {flag.gate: f" at {_clock(flag.start)}" for flag in drawn.flags}
     terminal: GateStatus = "fail" if receipt.dropped else "pass" if receipt.terminal_status else "unknown"
     sentences = explain(receipt.gates, terminal, receipt.policy.advisory)
     lines.append("")
@@ -54,7 +55,7 @@ def _view(drawn: Chart, view: View, columns: int, whole: bool) -> list[str]:
 
     axis = ""
     for tick in range(-(-view.start // view.step) * view.step, view.stop, view.step):
-        label = f"|{tick / 1000:.10g}s"
+        label = f"|{tick // 60_000}min" if view.step >= 60_000 else "|" + re.sub(r"\.00|(?<=\.\d)0", "", _clock(tick))
         if len(axis) <= column(tick) <= columns - len(label):
             axis = f"{axis:<{column(tick)}}{label} "
     lines = [(" " * _MARGIN + axis).rstrip()]
@@ -83,5 +84,9 @@ def _weight(mark: Mark) -> int:
     return ("plain", "good", "doubt", "bad").index(mark.tone)
 
 
-def _seconds(milliseconds: int) -> str:
-    return f"{milliseconds / 1000:.2f}s"
+def _clock(milliseconds: int) -> str:
+    """In seconds, or from two minutes on as a player shows it."""
+    if milliseconds < 120_000:
+        return f"{milliseconds / 1000:.2f}s"
+    minutes, rest = divmod(milliseconds // 10, 6000)
+    return f"{minutes // 60}:{minutes % 60:02}:{rest / 100:05.2f}".removeprefix("0:").removeprefix("0")

@@ -15,8 +15,8 @@ MAX_GROUPINGS = 12
 MAX_GROUPS = 6
 _BINS = 40
 _MEASURES = (
-    ("Response time", "From the end of the caller's speech to the first audio of the reply", "turn"),
-    ("Stop time", "From the start of an interruption to the end of the assistant's audio", "interruption"),
+    ("Response time", "From the end of the caller's speech to the reply", "turn"),
+    ("Stop time", "From the start of an interruption until the assistant stops", "interruption"),
 )
 
 
@@ -56,11 +56,11 @@ def distributions(calls: Sequence[CallSummary], times: Mapping[str, tuple[Timed,
     groupings: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for call in calls:
         for name, value in call.profile.labels.tags:
-            groupings[f"tag {name}"][value].append(call.id)
+            groupings[f"{name} (tag)"][value].append(call.id)
         groupings["workflow"][call.workflow or "(none)"].append(call.id)
-    # The first is shown at once. A label with one value, or with too many to show, compares little.
+    # The first is shown at once. A label that every call shares would only repeat the whole.
     names = sorted(groupings, key=lambda n: (not 1 < len(groupings[n]) <= MAX_GROUPS, n != "workflow", n))
-    names = [name for name in names if name != "workflow" or list(groupings[name]) != ["(none)"]]
+    names = [name for name in names if len(next(iter(groupings[name].values()))) < len(calls)]
     shown = [groupings[name] for name in names[:MAX_GROUPINGS]]
     return {
         "groupings": names[:MAX_GROUPINGS],

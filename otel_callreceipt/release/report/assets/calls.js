@@ -5,6 +5,7 @@ const STATUSES = { p: "pass", f: "fail", u: "unknown", s: "skipped" };
 const SEVERITIES = ["critical", "error", "warning", "info"];
 
 const gateTitle = (name) => data.gates.find((gate) => gate.name === name)?.title ?? "End of call";
+const unbreak = (words) => words.replace(" ", "\u00a0");
 const field = (id) => document.getElementById(id);
 const calls = data.calls.map(([id, trace, at, labels, verdict, severity, statuses, findings, chart]) =>
   ({ id, trace, at, labels: data.labels[labels], verdict, severity, statuses, findings, chart }));
@@ -43,17 +44,15 @@ function showCalls() {
 }
 
 function callRow(call) {
-  const wanted = (index) => [field("gate").value, field("reason").value][index];
-  const lead = call.findings.find(([gate, , reason]) => (wanted(1) ? reason === wanted(1) : gate === wanted(0)))
-    ?? call.findings[0];
+  const sentences = new Set(call.findings.map(([, , , sentence]) => sentence.replace(/(?<=\d) ms|\(turn /g, unbreak)));
   const row = h("details", { class: "call" }, h("summary", {},
     h("span", { class: "who" }, h("code", {}, call.id.slice(0, 12)), h("span", { class: "muted" }, call.labels.join(" · "))),
     h("span", { class: "marks" }, data.gates.map((gate, index) => {
       const status = STATUSES[call.statuses[index]];
       return icon(status, `${gate.title}: ${status}`);
     })),
-    h("span", { class: "what" }, lead ? lead[3] : h("span", { class: "muted" }, "Healthy"),
-      call.findings.length > 1 && h("span", { class: "muted" }, ` And ${call.findings.length - 1} more.`)),
+    h("span", { class: "what" }, [...sentences].map((sentence) => h("span", {}, sentence)),
+      call.verdict === "healthy" && h("span", { class: "muted" }, "Healthy")),
     h("span", { class: `severity ${call.severity}` }, call.severity)));
   row.addEventListener("toggle", () => {
     if (row.children.length === 1) row.append(callDetails(call));
@@ -63,16 +62,15 @@ function callRow(call) {
 }
 
 function callDetails(call) {
-  const facts = [["Verdict", h("code", {}, call.verdict)], ["Call", h("code", {}, call.id)],
-    ["Time", call.at && `${new Date(call.at * 1000).toISOString().slice(0, 19).replace("T", " ")} UTC`]];
-  // Honeycomb looks for a trace only within a window: the longest call before the time, and an hour after it.
-  const parts = { trace: encodeURIComponent(call.trace), start: call.at - 4 * 3600, end: call.at + 3600 };
+  const reasons = [...new Set(call.findings.map(([, , reason]) => reason))].join(", ");
+  const facts = [["Verdict", h("code", {}, call.verdict)], ["Reason", reasons && h("code", {}, reasons)],
+    ["Call", h("code", {}, call.id)],
+    ["Last event", call.at && `${new Date(call.at * 1000).toISOString().slice(0, 19).replace("T", " ")} UTC`]];
+  // Honeycomb looks for a trace only within a window of time.
+  const parts = { trace: call.trace, window: call.at ? `&trace_start_ts=${call.at - 86400}&trace_end_ts=${call.at + 3600}` : "" };
   const links = call.trace && data.links.map(([name, pattern]) => h("a",
-    { href: pattern.replace(/\{(trace|start|end)\}/g, (_, part) => parts[part]), target: "_blank" }, `Open in ${name}`));
+    { href: pattern.replace(/\{(trace|window)\}/g, (_, part) => parts[part]), target: "_blank" }, `Open in ${name}`));
   return h("div", { class: "details" },
-    call.findings.length > 0 && h("ul", { class: "findings" }, call.findings.map(([gate, status, reason, sentence]) =>
-      h("li", {}, icon(status, status), h("span", {}, h("b", {}, `${gateTitle(gate)}. `), sentence, " ",
-        h("code", { class: "muted" }, reason))))),
     callTimeline(call),
     h("div", { class: "facts" },
       facts.map(([name, value]) => value && h("span", {}, h("span", { class: "muted" }, `${name} `), value)), links));
@@ -89,9 +87,9 @@ function callTimeline({ id, chart }) {
   const [marks, , views] = chart;
   const events = h("details", { class: "events" }, h("summary", {}, "Events as a table"));
   events.addEventListener("toggle", () => events.append(table(["Lane", "Event", "At", "For"],
-    marks.map(([lane, start, stop, label]) => [lane, label, seconds(start), stop > start && ms(stop - start)]))), { once: true });
+    marks.map(([lane, start, stop, label]) => [lane, label, clock(start), stop > start && ms(stop - start)]))), { once: true });
   return [views.map((view, index) => [
-    index > 0 && h("h3", {}, `Close-up, ${seconds(view[0])} to ${seconds(view[1])}`), timeline(chart, view, !index)]), events];
+    index > 0 && h("h3", {}, `Close-up, ${clock(view[0])} to ${clock(view[1])}`), timeline(chart, view, !index)]), events];
 }
 
 function callsSection() {
@@ -105,7 +103,7 @@ function callsSection() {
     showCalls);
   const reasons = tally((call) => call.findings.map(([, , reason]) => reason));
   return section("calls", "Calls", h("p", { id: "found", class: "muted", role: "status" }),
-    data.leftOut.map((note) => h("p", { class: "left-out" }, note)),
+    data.leftOut.length > 0 && h("div", { class: "left-out" }, data.leftOut.map(note)),
     h("div", { class: "filters", role: "search" },
       choose("gate", "Gate that did not pass", tally((call) => call.findings.map(([gate]) => gate)),
         [...data.gates.map((gate) => gate.name), "terminal"], gateTitle),

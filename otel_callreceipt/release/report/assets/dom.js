@@ -20,20 +20,25 @@ const grouped = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
 const number = (value) => grouped.format(value);
 const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 const ms = (value) => `${number(value)}\u00a0ms`;
-const seconds = (value) => `${(value / 1000).toFixed(2)}\u00a0s`;
+
+// A time within a call: in seconds, or from two minutes on as a player shows it.
+function clock(value, digits = 2) {
+  if (value < 120000) return `${(value / 1000).toFixed(digits)}\u00a0s`;
+  const shown = new Date(value).toISOString().slice(14, digits ? 20 + digits : 19);
+  return value < 3600000 ? shown.replace(/^0/, "") : `${Math.floor(value / 3600000)}:${shown}`;
+}
 
 // Rounding never turns "nearly all" into 100% or "a few" into 0%.
-function percent(share) {
-  const shown = (share * 100).toFixed(share > 0.9 || share < 0.1 ? 1 : 0);
-  if (shown === "100.0" && share < 1) return ">99.9%";
-  return shown === "0.0" && share > 0 ? "<0.1%" : `${Number(shown)}%`;
-}
+const percent = (share) => `${Number((100 * (share % 1 ? Math.min(Math.max(share, 0.001), 0.999) : share)).toFixed(1))}%`;
+
+// A remark, with what stands between backticks set as code.
+const note = (words) => h("p", { class: "note" }, words.split("`").map((part, at) => (at % 2 ? h("code", {}, part) : part)));
 
 // Each status has a shape of its own, so that colour only repeats what the shape says.
 const ICONS = {
   pass: ["M8 1a7 7 0 100 14A7 7 0 008 1z", "M5 8.3l2 2 4-4.4"],
   fail: ["M3 1h10a2 2 0 012 2v10a2 2 0 01-2 2H3a2 2 0 01-2-2V3a2 2 0 012-2z", "M5.2 5.2l5.6 5.6m0-5.6l-5.6 5.6"],
-  unknown: ["M8 0l8 8-8 8-8-8z", "M6.2 6.3a1.8 1.8 0 113 1.3c-.7.5-1.2.7-1.2 1.5m0 2.5v.1"],
+  unknown: ["M7 1.4a1.2 1.2 0 012 0l6.8 11.8a1.2 1.2 0 01-1 1.8H1.2a1.2 1.2 0 01-1-1.8z", "M8 5.6v3.8m0 2.8v.1"],
   skipped: ["", "M5 8h6"],
 };
 

@@ -3,19 +3,19 @@
 const RULES_SHOWN = 6;
 
 function decisionCard({ status, word, detail, rules, notes }) {
-  const list = (some) => h("ul", { class: "findings" }, some.map((rule) =>
+  const list = (some) => h("ul", { class: "rules" }, some.map((rule) =>
     h("li", {}, icon(rule.status, { pass: "holds", fail: "broken", unknown: "open" }[rule.status]),
-      h("div", {}, h("code", {}, rule.rule), " ", rule.text,
+      h("code", {}, rule.rule), h("div", {}, rule.text,
         rule.calls.length > 0 && h("details", { class: "events" }, h("summary", {}, "Which calls"),
           rule.calls.map((call) => h("p", {}, h("code", {}, call))))))));
   const shown = status === "pass" ? 0 : rules.length > RULES_SHOWN + 1 ? RULES_SHOWN : rules.length;
   return h("div", { class: `card decision ${status}` },
-    h("div", {}, h("h1", {}, icon(status), word), h("p", {}, detail)),
+    h("div", {}, h("h1", {}, icon(status), word), detail.map((part) => h("p", {}, part))),
     h("div", {}, list(rules.slice(0, shown)),
       shown < rules.length && h("details", { class: "events" },
         h("summary", {}, shown ? count(rules.length - shown, "more rule") : `The ${count(rules.length, "rule")} that were checked`),
         list(rules.slice(shown))),
-      notes.map((note) => h("p", { class: "note" }, note))));
+      notes.map(note)));
 }
 
 function gateCard({ name, title, question, status, advisory, counts, rate, interval, reasons }) {
@@ -29,25 +29,37 @@ function gateCard({ name, title, question, status, advisory, counts, rate, inter
   return h("div", { class: "card gate", id: `gate-${name}` },
     h("h2", {}, advisory ? `${title} (advisory)` : title, icon(status, state[status])),
     h("p", { class: "muted" }, question),
-    h("p", { class: "rate" }, h("b", {}, judged ? percent(rate) : "–"), judged ? " passed" : " nothing to judge"),
+    h("p", { class: "rate" }, judged ? [h("b", {}, percent(rate)), " passed"] : "Nothing to judge"),
     h("div", { class: "share" }, (judged ? ["pass", "fail", "unknown"] : ["skipped"]).map((kind) =>
       counts[kind] > 0 && h("span", { class: kind, style: { flexGrow: counts[kind] } }))),
-    h("p", {}, judged > 0 && `${number(counts.pass)} of ${count(judged, "call")}`,
-      counts.skipped > 0 && h("span", { class: "muted" }, `${judged ? ", " : ""}${number(counts.skipped)} skipped`)),
-    judged > 0 && h("p", { class: "muted" }, `${percent(data.confidence)} interval: ${interval.map(percent).join(" to ")}`),
+    h("div", { class: "tally" },
+      judged > 0 && [h("p", {}, `${number(counts.pass)} of ${count(judged, "call")}`),
+        h("p", { class: "muted" }, `interval ${interval.map(percent).join("–").replace("%", "")}`)]),
     h("ul", {}, reasons.map(([reason, kind, total, meaning]) => h("li", {},
-      h("button", { onclick: show(reason), title: meaning }, icon(kind, kind), h("span", { class: "link" }, reason), number(total))))));
+      h("button", { onclick: show(reason), title: meaning },
+        icon(kind, kind), h("span", { class: "link" }, reason.replaceAll("_", " ")), number(total)))),
+      counts.skipped > 0 && h("li", { class: "muted" },
+        h("div", {}, icon("skipped"), h("span", {}, "skipped"), number(counts.skipped)))));
+}
+
+function baselineRow({ measure, unit, baseline, current, p_value: chance, regressed, group }) {
+  const [subject, ...rest] = measure.split(" ");
+  const name = { response_ms: "Response time", stop_ms: "Stop time", calls: "Calls" }[subject] ?? gateTitle(subject);
+  const value = (figure) => (figure === null ? "none" : unit === "ms" ? ms(figure) : percent(figure));
+  const result = current === null ? [icon("unknown"), "Vanished"] : h("span", { class: "muted" }, "Not clearly worse");
+  return [[name, " ", h("span", { class: "muted" }, rest.join(" "), group && ` for ${group}`)],
+    regressed ? [icon("fail"), h("b", {}, "Regressed")] : result,
+    value(baseline), value(current), chance < 0.001 ? "<0.001" : chance.toPrecision(2)];
 }
 
 function baselineSection({ calls: total, rows }) {
   return section("baseline", "Against the baseline", h("p", { class: "muted" }, `${count(total, "call")} in the baseline`),
-    rows.length > 0 && h("div", { class: "card" }, table(["Measure", "Baseline", "Now", "p", "Result"], rows.map((row) =>
-      [...row.slice(0, 4), row[4] ? [icon("fail"), h("b", {}, "Regressed")] : h("span", { class: "muted" }, "No clear regression")]))),
-    h("p", { class: "note" }, "A regression must be both statistically clear and large. Times are those of a typical call."));
+    rows.length > 0 && h("div", { class: "card" }, table(["Measure", "Result", "Baseline", "Now", "p"], rows.map(baselineRow))),
+    note("A regression must be both statistically clear and large. A time here is that of the typical call's own turns."));
 }
 
 const sections = [["Times", timesSection()], ["Baseline", data.baseline && baselineSection(data.baseline)],
-  ["Quality", data.quality && qualitySection(data.quality)], ["Calls", callsSection()]]
+  ["Calls", callsSection()], ["Quality", data.quality && qualitySection(data.quality)]]
   .filter(([, node]) => node && calls.length);
 
 document.querySelector("main").replaceChildren(
@@ -58,6 +70,7 @@ document.querySelector("main").replaceChildren(
     h("nav", { "aria-label": "Sections" }, sections.map(([name, node]) => h("a", { href: `#${node.id}` }, name)))),
   decisionCard(data.decision),
   h("div", { class: "gates" }, data.gates.map(gateCard)),
+  note(`Each gate stands alone: there is no overall score. Intervals are at ${percent(data.confidence)} confidence.`),
   ...sections.map(([, node]) => node),
 );
 if (calls.length) {

@@ -3,11 +3,12 @@
 const BAR = 16;
 const LABEL_ROW = 16;
 const LABEL_ROWS = 3;
+const REPEATS = 3;
 const TONE_SHAPES = { good: "pass", bad: "fail", doubt: "unknown" };
 
 function timeline([marks, flags], [from, to, step], whole) {
   const inView = (start, stop) => whole || (stop >= from && start <= to);
-  const description = `Timeline from ${seconds(from)} to ${seconds(to)}. The table of events below has the same.`;
+  const description = `Timeline from ${clock(from)} to ${clock(to)}. The table of events below has the same.`;
   return figure(description, (width) => {
     const left = 66;
     const x = (time) => left + Math.min(Math.max((time - from) / (to - from), 0), 1) * (width - left - 9);
@@ -25,7 +26,7 @@ function timeline([marks, flags], [from, to, step], whole) {
     const axis = [line("grid", 0, y, width, y)];
     const every = step * (x(from + step) - x(from) < 44 ? 2 : 1);
     for (let time = Math.ceil(from / every) * every; time <= to; time += every) {
-      const label = every < 60000 ? `${time / 1000} s` : `${time / 60000} min`;
+      const label = every < 60000 ? clock(time, every % 1000 ? 1 : 0) : `${time / 60000} min`;
       const anchor = x(time) + textWidth(label) / 2 > width ? "end" : "middle";
       axis.push(line("grid faint", x(time), top, x(time), y + 4), text("tick", x(time), y + 17, label, anchor));
     }
@@ -34,7 +35,7 @@ function timeline([marks, flags], [from, to, step], whole) {
 }
 
 function drawMark([lane, start, stop, label, tone], x, y) {
-  const hint = svg("title", {}, `${label}, ${seconds(start)}${stop > start ? ` to ${seconds(stop)}` : ""}`);
+  const hint = svg("title", {}, `${label}, ${clock(start)}${stop > start ? ` to ${clock(stop)}` : ""}`);
   if (stop > start) {
     const width = Math.max(x(stop) - x(start), 3);
     const named = lane === "caller" && width > textWidth(label) + 10;
@@ -50,14 +51,19 @@ function placeLabels(marks, x, left, width, y, to) {
   const rows = [];
   const labels = [];
   const worded = marks.filter(([lane, , , , tone]) => tone !== "plain" || !["caller", "assistant"].includes(lane));
-  worded.sort((a, b) => (a[4] === "plain") - (b[4] === "plain"));
-  for (const [, start, stop, label] of worded) {
+  // From the right, so that the line down to a lower row passes beside the labels above it.
+  worded.reverse().sort((a, b) => (a[4] === "plain") - (b[4] === "plain"));
+  const uses = new Map();
+  for (const [, start, stop, label, tone] of worded) {
+    uses.set(label, (uses.get(label) ?? 0) + 1);
+    if (tone === "plain" && uses.get(label) > REPEATS) continue;
     const words = start > to ? `${label}, later` : label;
     const size = textWidth(words);
-    const from = Math.min(Math.max(x(start) - (stop > start ? 0 : size / 2), left - 4), width - size);
+    const from = Math.min(x(start) - (stop > start ? 0 : 4), width - size);
     const row = [...rows, []].findIndex((taken) => taken.every(([a, b]) => from > b + 10 || from + size < a - 10));
     if (row >= LABEL_ROWS || from < 0) continue;
     (rows[row] ??= []).push([from, from + size]);
+    if (row) labels.unshift(line("axis", x(start), y - 3, x(start), y + 2 + row * LABEL_ROW));
     labels.push(text("label", from, y + 13 + row * LABEL_ROW, words));
   }
   return [rows.length, labels];
@@ -65,7 +71,8 @@ function placeLabels(marks, x, left, width, y, to) {
 
 function drawFlag([gate, start, stop, failed], x, y, bottom, width) {
   const status = failed ? "fail" : "unknown";
-  const words = `${gateTitle(gate)} ${failed ? "failed" : "unknown"}${stop > start ? `: ${ms(stop - start)}` : ""}`;
+  const measured = stop > start && gate !== "tool_effect";
+  const words = `${gateTitle(gate)} ${failed ? "failed" : "unknown"}${measured ? `: ${ms(stop - start)}` : ""}`;
   const [from, to, size] = [x(start), x(stop), textWidth(words) * 1.1];
   return svg("g", { class: `flag ${status}` },
     rect("band", from, y + 17, to - from, bottom - y - 17),

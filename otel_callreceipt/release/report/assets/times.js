@@ -8,7 +8,7 @@ function histogram(measure, group, tall) {
     const bins = group.within.length;
     const x = (value) => Math.min(value / step / bins, 1) * width;
     const most = Math.max(...group.within.map((within, bin) => within + group.beyond[bin]));
-    const size = (value) => value && Math.max((value / most) * (base - top), 2);
+    const size = (value) => value && Math.max((value / most) * (base - top), tall ? 2 : 1);
     const bars = group.within.map((within, bin) => {
       const [beyond, at, wide] = [group.beyond[bin], x(bin * step), x(step) - 1];
       const range = bin < bins - 1 ? `${number(bin * step)} to ${ms((bin + 1) * step)}` : `over ${ms(bin * step)}`;
@@ -27,7 +27,7 @@ function histogram(measure, group, tall) {
       const half = textWidth(words) * 0.55;
       shapes.push(text("name", Math.min(Math.max(x((least + greatest) / 2), half), width - half), 12, words, "middle"));
     }
-    const last = `over ${ms((bins - 1) * step)}`;
+    const last = group.within.at(-1) + group.beyond.at(-1) ? `over ${ms((bins - 1) * step)}` : ms(bins * step);
     const every = step * (width < 420 ? 10 : 5);
     for (let value = 0; x(value) < width - textWidth(last) - 28; value += every) {
       shapes.push(line("axis", x(value), base, x(value), base + 4),
@@ -37,21 +37,26 @@ function histogram(measure, group, tall) {
   });
 }
 
+function groupRow(measure, group) {
+  const over = group.count < 100 ? `${group.over} of ${group.count}` : `${percent(group.over / group.count)} of ${number(group.count)}`;
+  const ownLimit = measure.all.limits.length > 1 ? ` ${group.limits.map(number).join(" or ")}\u00a0ms` : "";
+  return h("div", { class: "group" },
+    h("p", {}, h("b", {}, group.name),
+      h("span", { class: "muted" }, `${over} over${ownLimit} · median ${ms(group.p50)} · p95 ${ms(group.p95)}`)),
+    histogram(measure, group, false));
+}
+
 function timeCard(measure, grouping) {
   const { all, noun } = measure;
-  const head = [h("h3", {}, measure.title), h("p", { class: "muted" }, measure.meaning)];
+  const head = [h("h3", {}, measure.title, all && h("span", { class: "muted" }, ` · ${count(all.count, noun)}`)),
+    h("p", { class: "muted" }, measure.meaning)];
   if (!all) return h("div", { class: "card" }, head, h("p", { class: "empty" }, `No ${noun} was measured.`));
-  const figures = [[percent(all.over / all.count), `of ${count(all.count, noun)} over the limit`],
-    [ms(all.p50), "median"], [ms(all.p95), "95th percentile"]];
   const { groups, omitted } = measure.groupings[grouping] ?? { groups: [] };
   return h("div", { class: "card" }, head,
-    keyFigures(figures),
+    keyFigures([[percent(all.over / all.count), "over the limit"], [ms(all.p50), "median"], [ms(all.p95), "95th percentile"]]),
     histogram(measure, all, true),
-    (groups.length > 1 || groups[0]?.count < all.count) && groups.map((group) => h("div", { class: "group" },
-      h("p", {}, h("b", {}, group.name), h("span", { class: "muted" },
-        `${percent(group.over / group.count)} of ${number(group.count)} over · median ${ms(group.p50)} · p95 ${ms(group.p95)}`)),
-      histogram(measure, group, false))),
-    omitted > 0 && h("p", { class: "muted" }, `Left out: ${count(omitted, "more group")}, with fewer over the limit.`));
+    groups.map((group) => groupRow(measure, group)),
+    omitted > 0 && note(`Left out: ${count(omitted, "more group")}, none with more over the limit.`));
 }
 
 function timesSection() {
@@ -64,10 +69,9 @@ function timesSection() {
     });
   show(0);
   return section("times", "Times against their limits", choice, cards,
-    data.times.some((measure) => measure.all?.over) && h("p", { class: "note" },
-      "Striped bars are over their limit. To choose limits from these calls, run ",
-      h("code", {}, "callreceipt calibrate"), "."),
-    data.unclearCalls > 0 && h("p", { class: "note" }, `More may be over: for ${count(data.unclearCalls, "call")}, `,
-      "the source does not show which turns had a tool, so the higher of the two limits is assumed."),
-    data.omittedGroupings > 0 && h("p", { class: "note" }, `Left out: ${count(data.omittedGroupings, "more tag")}.`));
+    data.times.some((measure) => measure.all?.over) &&
+      note("Striped bars are over their limit. To choose limits from these calls, run `callreceipt calibrate`."),
+    data.unclearCalls > 0 && note(`More may be over: for ${count(data.unclearCalls, "call")}, the source does not show ` +
+      "which turns had a tool, so the higher of the two limits is assumed."),
+    data.omittedGroupings > 0 && note(`Left out: ${count(data.omittedGroupings, "more tag")}.`));
 }

@@ -28,7 +28,6 @@ function trendCard(metric, days) {
   return h("div", { class: "card" }, h("h3", {}, metric.name),
     h("p", { class: "muted" }, `${count(metric.calls, "call")}, ${number(metric.labelled)} labelled`),
     keyFigures(figures.filter(Boolean)), trendFigure(metric, days),
-    [metric.unadjusted_because, ...metric.notes].map((note) => note && h("p", { class: "note" }, note)),
     h("details", { class: "events" }, h("summary", {}, "Figures as a table"),
       table(["From", "Calls", "Judge", "Adjusted", "Lower", "Upper"], metric.trend.map((point) => [point.start,
         number(point.calls), ...["auto_mean", "adjusted_mean", "lower_line", "upper_line"].map((key) => score(point[key]))]))));
@@ -36,10 +35,16 @@ function trendCard(metric, days) {
 
 function qualitySection({ metrics, notes, since, until, by }) {
   const days = metrics.flatMap((metric) => metric.trend.map((point) => point.start)).sort();
+  const remarks = new Map();
+  for (const metric of metrics) {
+    for (const words of [metric.unadjusted_because, ...metric.notes].filter(Boolean)) {
+      remarks.set(words, [...(remarks.get(words) ?? []), metric.name]);
+    }
+  }
   const legend = SERIES.filter((series) => series[2]).reverse().map(([, kind, words]) =>
     h("span", {}, svg("svg", { width: 24, height: 8, "aria-hidden": "true" }, line(`series ${kind}`, 0, 4, 24, 4)), words));
   return section("quality", "Transcript quality", h("p", { class: "legend muted" }, legend),
     h("div", { class: "trends" }, metrics.map((metric) => trendCard(metric, days))),
-    [`Every call scored from ${since} to ${until}, by ${by}. A score never changes a gate.`, ...notes]
-      .map((note) => h("p", { class: "note" }, note)));
+    [`Every call scored from ${since} to ${until}, by ${by}. A score never changes a gate.`, ...notes].map(note),
+    [...remarks].map(([words, names]) => note(`${names.length < metrics.length ? names.join(", ") : "Every metric"}: ${words}`)));
 }

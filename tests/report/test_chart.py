@@ -1,0 +1,104 @@
+import pytest
+
+from otel_callreceipt.core.evaluate import judge
+from otel_callreceipt.core.policy import Policy
+from otel_callreceipt.core.settings import Settings
+from otel_callreceipt.core.stream import Stream, read_streams
+from otel_callreceipt.release.report.chart import Flag, chart
+from otel_callreceipt.release.report.terminal import draw_timeline
+from tests.report.calls import audio, event, fleet, simple, speech
+from tests.support import ROOT
+
+
+def charted(stream):
+    return chart(stream.events, judge(stream.events, Policy()))
+
+
+def drawn(stream, width=80):
+    return draw_timeline(stream, judge(stream.events, Policy()), width)
+
+
+def attempt(start, stop, key="op", **returned):
+    return [
+        event(start, "tool.attempted", operation_id=key, action="book"),
+        event(stop, "tool.returned", operation_id=key, **returned),
+    ]
+
+
+def test_a_late_reply_in_the_terminal():
+    stream = simple("late", 1800, attempt(1200, 2000, response="rejected"))
+    assert drawn(stream, 51) == [
+        "late: slow_response",
+        "",
+        "           |0s  |0.5s     |1.5s     |2.5s     |3.5s",
+        "call       |......................................|",
+        "caller     .#########..............................",
+        "assistant  ............................##########..",
+        "tool       ............########....................",
+        "outcome    .......................................|",
+        "FAIL                 ^^^^^^^^^^^^^^^^^^ turn_timing",
+        "",
+        "# sound or tool   | moment   + verified   x failed",
+        "? in doubt   ^ finding",
+        "",
+        "      0.00s  call       connected",
+        "      1.20s  tool       book: rejected (800 ms)",
+        "      3.90s  outcome    nothing promised",
+        "      4.00s  call       completed",
+        "",
+        "turn_timing at 1.00s: The reply came late: 1800 ms,",
+        "  limit 1200 ms (turn 1).",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("extra", "flag"),
+    [
+        ([*speech(1700, 2400), event(1800, "user.interrupted")], Flag("interruption", 1700, 2500, True)),
+        (
+            attempt(200, 300, "settled", response="rejected") + attempt(1100, 1200, response="timeout"),
+            Flag("tool_effect", 1100, 2700, True),
+        ),
+        (attempt(1100, 1200, response="ok"), Flag("tool_effect", 1100, 2700, False)),
+        ([event(2650, "outcome.refuted")], Flag("outcome", 2650, 2650, True)),
+    ],
+)
+def test_the_interval_behind_a_finding(extra, flag):
+    assert charted(simple(extra=extra)).flags == [flag]
+
+
+def test_a_wait_that_adds_up_is_marked_where_it_happened():
+    events = [*audio(0, 500), *speech(1000, 2000), *speech(5000, 6000), *speech(9000, 9500), *audio(10_000, 11_000)]
+    assert charted(Stream("call", events)).flags == [Flag("turn_timing", 6000, 9000, True)]
+
+
+def test_the_attempt_that_was_sent_again_is_not_drawn_as_good():
+    twice = attempt(1100, 1200, response="ok", receipt=True) + attempt(1300, 1400, response="ok", receipt=True)
+    tools = [mark[3:] for mark in charted(simple(extra=twice)).marks if mark.lane == "tool"]
+    assert tools == [("book: confirmed", "good"), ("book: sent again, confirmed", "bad")]
+
+
+def test_an_outcome_settled_the_next_day_does_not_squeeze_the_call():
+    stream = simple(extra=[event(86_400_000, "outcome.refuted", name="booked")])
+    assert 2700 < charted(stream).views[0].stop < 3000
+    assert "24:00:00.00  outcome    booked: refuted" in drawn(stream)
+
+
+def test_a_long_call_gets_a_close_up_of_each_failure():
+    drawing = charted(next(fleet(1, turns=(300, 300))))
+    assert drawing.flags and len(drawing.views) == len(drawing.flags) + 1
+    for flag in drawing.flags:
+        assert any(view.start <= flag.start <= flag.stop <= view.stop < view.start + 15_000 for view in drawing.views)
+
+
+def test_every_worked_case_is_drawn_within_the_width_with_a_sentence_for_each_problem():
+    streams = [s for path in (ROOT / "tests/cases").glob("*.jsonl") for s in read_streams(str(path), Settings())]
+    assert len(streams) > 80
+    for stream in [*streams, Stream("empty", [])]:
+        receipt = judge(stream.events, stream.policy_under(Settings()))
+        for width in (40, 120):
+            lines = draw_timeline(stream, receipt, width)
+            assert all(len(line) <= width for line in lines[2 : lines.index("", 2)]), stream.call_id
+        named = {line.partition(":")[0].split(" at ")[0] for line in lines}
+        assert {gate for gate, result in receipt.gates.items() if result.reason} <= named
+        assert receipt.healthy or "No gate failed, and none is unknown." not in lines
