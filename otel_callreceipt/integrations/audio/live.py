@@ -21,7 +21,7 @@ AUDIBLE = 300  # about -41 dBFS
 HOLE_SECONDS = 0.35  # a shorter silence is part of the speech
 _CUT_SECONDS = 3  # how late a cut may be reported
 _BREAK_SECONDS = 1  # a line that delivers nothing for this long was muted, or is push-to-talk
-_NOTICE_SECONDS = 1  # how long after speech an interruption may be put down to it
+NOTICE_SECONDS = 1  # how long after speech an interruption may be put down to it
 
 
 class _Voice:
@@ -57,7 +57,7 @@ class CallerAudio(_Voice):
             if isinstance(self._line, SpeechDetector):
                 self._record(self._line.feed(mono(pcm, channels).copy(), at))
             else:
-                self._line.tape.add(bytes(pcm) if channels == 1 else mono(pcm, channels).tobytes(), at)
+                self._record(self._line.add(bytes(pcm) if channels == 1 else mono(pcm, channels).tobytes(), at))
 
     def started(self, near: float) -> None:
         """The runtime's detector says that speech began at about `near`, at most 4 s ago."""
@@ -88,7 +88,7 @@ class CallerAudio(_Voice):
             self._record(self._line.finish(at))
             self._line = SpeechDetector(rate)
         else:
-            self._line.retune(rate)
+            self._record(self._line.retune(rate))
 
     def _record(self, edges: list[Edge]) -> None:
         for edge in () if self._closed else edges:
@@ -99,7 +99,7 @@ class CallerAudio(_Voice):
 
     def _declare(self, before: float) -> None:
         while self._declared and self._declared[0] < before:
-            if (at := self._declared.popleft()) <= self._spoke_until + _NOTICE_SECONDS:
+            if (at := self._declared.popleft()) <= self._spoke_until + NOTICE_SECONDS:
                 self._call.interrupted(at=at)
 
 

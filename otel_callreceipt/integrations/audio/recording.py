@@ -3,26 +3,29 @@
 import shutil
 import sys
 import tempfile
+from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from math import isfinite
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import soundfile
 
 from ...core.errors import InputError
-from ...core.events import KINDS, TERMINAL, Event, parse_events
+from ...core.events import KINDS, TERMINAL, Event, in_order, parse_events
 from ...core.stream import Stream
 from .detector import Edge, SpeechDetector
-from .live import AUDIO_GATES
+from .live import AUDIO_GATES, NOTICE_SECONDS
+from .refine import is_cut
 from .samples import MAX_RATE, MIN_RATE, Samples
 
 MAX_HOURS = 24
 _BLOCK_SECONDS = 2
 _SAME = 0.9  # correlation above which two channels carry one signal
+_WHY_NOT_MONO = ", and the caller cannot be told from the agent. Use the provider's stereo or dual-channel recording"
 _SLACK_MS = 5000  # by which a recording and a provider's record may disagree on the length of the call
 
 
@@ -44,15 +47,8 @@ def read_recording(
     try:
         with ExitStack() as stack:
             audio = stack.enter_context(soundfile.SoundFile(_open(path, stack)))
-            caller, agent, length = _detect(audio, *_channels(audio, caller_channel, agent_channel))
-        if record is not None:
-            return _merge(record, caller, agent, length, offset_ms or 0)
-        events: list[Event] = [{"t_ms": 0, "type": "call.status", "status": "in-progress"}]
-        events += _edges(caller, agent, 0, length)
-        events.append({"t_ms": length, "type": "call.status", "status": "completed"})
-        events += [{"t_ms": length, "type": "evidence.missing", "gate": gate} for gate in ("tool_effect",)]
-        events.append({"t_ms": length, "type": "outcome.pending"})
-        return Stream(Path(path).stem, parse_events(events))
+            heard = _detect(audio, *_channels(audio, caller_channel, agent_channel))
+        return _alone(Path(path).stem, heard) if record is None else _merge(record, heard, offset_ms or 0)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except OSError as error:
@@ -73,10 +69,7 @@ def _open(path: str, stack: ExitStack) -> BinaryIO:
 
 def _channels(audio: soundfile.SoundFile, caller: int, agent: int | None) -> tuple[int, int]:
     if audio.channels == 1:
-        raise InputError(
-            "is mono, so the caller cannot be told from the agent when both speak. Use the provider's stereo or "
-            "dual-channel recording"
-        )
+        raise InputError(f"is mono{_WHY_NOT_MONO}")
     if not MIN_RATE <= audio.samplerate <= MAX_RATE:
         raise InputError(f"its sample rate is {audio.samplerate} Hz, and must be from {MIN_RATE} to {MAX_RATE}")
     if agent is None:
@@ -93,65 +86,98 @@ def _blocks(audio: soundfile.SoundFile, channels: list[int]) -> Iterator[Samples
         yield (np.nan_to_num(block[:, channels]).clip(-1, 1).T * 32767).round().astype(np.int16)
 
 
-def _detect(audio: soundfile.SoundFile, *channels: int) -> tuple[list[Edge], list[Edge], float]:
-    """Each party's edges, and the length in milliseconds."""
-    detectors = [SpeechDetector(audio.samplerate) for _ in channels]
-    edges: list[list[Edge]] = [[], []]
-    products, count = np.zeros((2, 2)), 0
+class _Heard(NamedTuple):
+    caller: list[Edge]
+    agent: list[Edge]
+    cuts: list[float]  # when the agent's audio was cut off in mid-sound
+    length: float  # in seconds, as all of these are
+
+    def events(self, origin_ms: float, declared: list[float]) -> list[Event]:
+        """The edges on another clock. `declared` are the times at which a provider noticed an interruption."""
+        speech = [edge.time for edge in self.caller]  # starts and stops, in turn
+        playback = [edge.time for edge in self.agent]
+
+        def during_speech(time: float) -> bool:
+            index = bisect_right(speech, time)
+            return index % 2 == 1 or (index > 0 and time - speech[index - 1] <= NOTICE_SECONDS)
+
+        def stays_silent(time: float) -> bool:
+            return bisect_right(playback, time + NOTICE_SECONDS) == bisect_right(playback, time)
+
+        # A cut is the runtime's own declaration, made audible: the one sign that a short overlap was a barge-in.
+        declared = declared + [time - 0.001 for time in self.cuts if stays_silent(time)]
+        timed: list[tuple[float, Any]] = [
+            (time, {"type": "user.interrupted"}) for time in declared if during_speech(time)
+        ]
+        for party, edges in (("user.speech", self.caller), ("assistant.audio", self.agent)):
+            for time, started, _ in edges:
+                timed.append((time, {"type": party + (".started" if started else ".stopped"), "basis": "audio"}))
+        return in_order(fields | {"t_ms": round(origin_ms + time * 1000, 3)} for time, fields in timed)
+
+
+def _detect(audio: soundfile.SoundFile, *channels: int) -> _Heard:
+    caller, agent = SpeechDetector(audio.samplerate), SpeechDetector(audio.samplerate)
+    heard, products, length = _Heard([], [], [], 0), np.zeros((2, 2)), 0.0
+
+    def keep(theirs: list[Edge], its: list[Edge]) -> None:
+        heard.caller.extend(theirs)
+        heard.agent.extend(its)
+        heard.cuts.extend(edge.time for edge in its if not edge.started and is_cut(agent.tape, edge.time))
+
     for block in _blocks(audio, list(channels)):
-        count += block.shape[1]
-        if count > MAX_HOURS * 3600 * audio.samplerate:
+        length += block.shape[1] / audio.samplerate
+        if length > MAX_HOURS * 3600:
             raise InputError(f"is longer than the limit of {MAX_HOURS} hours")
         centred = block - block.mean(axis=1, keepdims=True)
         products += np.einsum("in,jn->ij", centred, centred)
-        for found, detector, samples in zip(edges, detectors, block, strict=True):
-            found += detector.feed(samples, count / audio.samplerate)
-    if not count:
+        keep(caller.feed(block[0], length), agent.feed(block[1], length))
+    if not length:
         raise InputError("holds no audio")
-    for found, detector in zip(edges, detectors, strict=True):
-        found += detector.finish(count / audio.samplerate)
-    if any(edges) and products[0, 1] ** 2 > _SAME**2 * products[0, 0] * products[1, 1]:
-        raise InputError(
-            "both channels carry the same sound, so it is mono saved as stereo and the caller cannot be told from "
-            "the agent. Use the provider's stereo or dual-channel recording"
-        )
-    return edges[0], edges[1], round(count / audio.samplerate * 1000, 3)
+    keep(caller.finish(length), agent.finish(length))
+    if heard.caller and products[0, 1] ** 2 > _SAME**2 * products[0, 0] * products[1, 1]:
+        raise InputError(f"both channels carry the same sound, so it is mono saved as stereo{_WHY_NOT_MONO}")
+    return heard._replace(length=length)
 
 
-def _edges(caller: list[Edge], agent: list[Edge], origin: float, length: float) -> list[Event]:
+def _alone(name: str, heard: _Heard) -> Stream:
+    """The recording stands for the whole call. It shows nothing of tools or outcomes."""
+    end = round(heard.length * 1000, 3)
     events: list[Event] = [
-        {
-            "t_ms": round(origin + min(edge.time * 1000, length), 3),
-            "type": party + (".started" if edge.started else ".stopped"),
-            "basis": "audio",
-        }
-        for party, edges in (("user.speech", caller), ("assistant.audio", agent))
-        for edge in edges
+        {"t_ms": 0, "type": "call.status", "status": "in-progress"},
+        *heard.events(0, []),
+        {"t_ms": end, "type": "call.status", "status": "completed"},
+        {"t_ms": end, "type": "outcome.none"},
+        {"t_ms": end, "type": "evidence.missing", "gate": "tool_effect"},
+        {"t_ms": end, "type": "evidence.missing", "gate": "outcome"},
     ]
-    return sorted(events, key=lambda event: event["t_ms"])
+    return Stream(name, parse_events(events))
 
 
-def _merge(record: Stream, caller: list[Edge], agent: list[Edge], length: float, offset_ms: float) -> Stream:
+def _merge(record: Stream, heard: _Heard, offset_ms: float) -> Stream:
     """Put the audio on the record's clock. Every response and stop time still lies within the recording alone."""
     connected = [event["t_ms"] for event in record.events if event.get("status") == "in-progress"]
     if not connected:
         raise InputError("the provider's record does not say when the call connected, so the audio cannot be placed")
     origin = min(connected) + offset_ms
-    end = origin + length
-    kept = [event for event in record.events if not _is_timing(event)]
+    end = round(origin + heard.length * 1000, 3)
+    kept = [event for event in in_order(record.events) if not _is_timing(event)]
     ends = [event["t_ms"] for event in kept if event.get("status") in TERMINAL]
     transfers = [event["t_ms"] for event in kept if event["type"] == "call.transferred"]
-    if ends and end - min(ends) > _SLACK_MS and not transfers:
+    if ends and end - ends[0] > _SLACK_MS and not transfers:
         raise InputError(
-            f"runs {(end - min(ends)) / 1000:.0f} s past the end of the provider's record. Check that both are of one "
+            f"runs {(end - ends[0]) / 1000:.0f} s past the end of the provider's record. Check that both are of one "
             "call, and give a negative offset if the recording began before the call connected"
         )
-    events = _edges(caller, agent, origin, length)
+    events = heard.events(
+        origin, [(e["t_ms"] - origin) / 1000 for e in record.events if e["type"] == "user.interrupted"]
+    )
     if offset_ms > _SLACK_MS or min(ends + transfers, default=end) - end > _SLACK_MS:  # a part was not recorded
         events += [{"t_ms": end, "type": "evidence.missing", "gate": gate} for gate in AUDIO_GATES]
     for event in kept:
-        # The two ends differ by the provider's delay. The recording's stands, or the gap would count as silence.
-        events.append({**event, "t_ms": end} if event.get("status") in TERMINAL and not transfers else event)
+        # Where the two ends differ, the recording's stands. Otherwise audio would be lost, or silence made up.
+        ending = event.get("status") in TERMINAL or event["type"] == "call.transferred"
+        moved = ending and event["t_ms"] >= end - (0 if transfers else _SLACK_MS)
+        events.append({**event, "t_ms": end} if moved else event)
     return replace(record, events=parse_events(events))
 
 

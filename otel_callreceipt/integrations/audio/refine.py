@@ -2,68 +2,94 @@
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
 from .samples import Floats, Samples
 from .tape import Tape
 
-_HOP = 0.008  # seconds between spectra, each of two hops
+CONTEXT = 0.9  # seconds heard on each side of the rough edge
+_HOP = 0.008  # seconds between spectra, each of two hops. The counts below are of spectra.
 _BINS = slice(2, 60)  # 125 to 3,700 Hz at any sample rate
-_CONTEXT = 0.9  # seconds heard on each side of the rough edge
-_QUIETEST = 16  # spectra that stand for the noise
+_QUIETEST = 16  # stand for the noise at first
 _NOISE_FLOOR = 6.0  # in sample units: a line is never taken for quieter than this
-_EVIDENCE = 0.9  # mean log-likelihood ratio, of speech to noise, that steady noise does not reach
+_EVIDENCE = 1.4  # mean log-likelihood ratio, of speech to noise, that steady noise does not reach
 _RANGE = 10 ** (-35 / 10)  # echo and breath this far below the loudest moment are not speech
-_SYLLABLE = 0.08
-_PAUSE, _CLOSURE = 0.25, 0.12  # silence crossed to reach a syllable, and to reach a shorter sound
+_SYLLABLE = 10
+_PAUSE, _CLOSURE = 30, 14  # silence crossed to reach a syllable, and to reach a shorter sound
+_FAINT = 28  # the longest "f" or "s" to look for under the noise
+_FAINT_RISE, _FAINT_TOTAL = 0.9, 5  # what it must add to each spectrum, and to all, in deviations of the noise
 
 
-def refine(tape: Tape, rough: float, *, start: bool, reach: float, after: float) -> float | None:
-    """The position of the edge, within `reach` seconds of `rough` and not before `after`.
-
-    None if the samples show no such edge, as when other sound runs straight into the speech.
-    """
-    samples, offset = tape.between(rough - _CONTEXT, rough + _CONTEXT)
-    runs = [(offset + begin, offset + end) for begin, end in _sounds(samples, tape.rate) if offset + end > after]
-    if start:
-        found = _follow([(-end, -begin) for begin, end in reversed(runs)], -rough)
-        edge = None if found is None else max(-found, after)
-    else:
-        edge = _follow(runs, rough)
-    return edge if edge is not None and abs(edge - rough) <= reach else None
-
-
-def _follow(runs: list[tuple[float, float]], rough: float) -> float | None:
-    """Where the speech nearest to `rough` ends. A start is the same search, backwards."""
-    syllables = [run for run in runs if run[1] - run[0] >= _SYLLABLE] or runs
-    if not syllables:
+def refine(tape: Tape, rough: float, *, start: bool) -> float | None:
+    """The position at which the speech nearest to `rough` starts or stops. None if no sound stands out."""
+    samples, offset = tape.between(rough - CONTEXT, rough + CONTEXT)
+    hop = round(tape.rate * _HOP)
+    if len(samples) < hop * 2 * _QUIETEST:
         return None
-    edge = min(syllables, key=lambda run: max(run[0] - rough, rough - run[1]))[1]
+    power, step = _spectra(samples, hop, tape.rate), hop / tape.rate
+    near = (rough - offset) / step - 1
+    if start:  # the same search, backwards
+        last = _last_sound(power[::-1], len(power) - 1 - near)
+        return None if last is None else offset + (len(power) - last) * step
+    last = _last_sound(power, near)
+    return None if last is None else offset + (last + 1) * step
+
+
+def is_cut(tape: Tape, stop: float) -> bool:
+    """Whether sound that stops at this position fell from a speaking level to silence at once. Speech dies away."""
+    samples, hop = tape.between(stop - 0.5, stop + 0.06)[0], tape.rate // 100
+    energy = (samples[len(samples) % hop :].reshape(-1, hop).astype(np.float32) ** 2).mean(axis=1)
+    return any(
+        energy[last] > energy.mean() / 30 and energy[last] > 300 * energy[last + 2 :].max()
+        for last in range(max(len(energy) - 9, 0), len(energy) - 3)
+    )
+
+
+def _spectra(samples: Samples, hop: int, rate: int) -> Floats:
+    taper = np.hanning(2 * hop).astype(np.float32)
+    frames = sliding_window_view(samples, 2 * hop)[::hop] * (taper / np.linalg.norm(taper))
+    size = round(2 * hop / 32) * 32  # odd lengths, as at 44.1 kHz, are slow
+    power: Floats = np.abs(np.fft.rfft(frames, size)[:, _BINS]) ** 2 * (8000 / rate) + _NOISE_FLOOR**2
+    return power
+
+
+def _last_sound(power: Floats, near: float) -> int | None:
+    ratio = np.maximum(power / _quietest(power), 1)
+    level = power.sum(axis=1)
+    in_range = level > level.max() * _RANGE
+    sounding = ((ratio - 1 - np.log(ratio)).mean(axis=1) > _EVIDENCE) & in_range
+    changes = np.flatnonzero(np.diff(sounding, prepend=False, append=False)).reshape(-1, 2).tolist()
+    runs: list[list[int]] = [run for run in changes if run[1] - run[0] > 1]
+    if not runs:
+        return None
+    syllables = [run for run in runs if run[1] - run[0] >= _SYLLABLE] or runs
+    edge = min(syllables, key=lambda run: max(run[0] - near, near - run[1]))[1]
     for begin, end in runs:
         if end > edge and begin - edge <= (_PAUSE if end - begin >= _SYLLABLE else _CLOSURE):
             edge = end
-    return edge
+    return edge - 1 + _faint(power, sounding, in_range, edge)
 
 
-def _sounds(samples: Samples, rate: int) -> list[tuple[float, float]]:
-    """Stretches, in seconds, whose spectrum stands out from that of the quietest moments."""
-    hop = round(rate * _HOP)
-    if len(samples) < hop * 2 * _QUIETEST:
-        return []
-    taper = np.hanning(2 * hop).astype(np.float32)
-    frames = sliding_window_view(samples, 2 * hop)[::hop] * (taper / np.linalg.norm(taper))
-    power = np.abs(np.fft.rfft(frames)[:, _BINS]) ** 2 * (8000 / rate) + _NOISE_FLOOR**2
-    ratio = np.maximum(power / _noise(power), 1)
-    level = power.sum(axis=1)
-    sounding = ((ratio - 1 - np.log(ratio)).mean(axis=1) > _EVIDENCE) & (level > level.max() * _RANGE)
-    changes = np.flatnonzero(np.diff(sounding, prepend=False, append=False)).reshape(-1, 2).tolist()
-    return [((begin + 1) * hop / rate, end * hop / rate) for begin, end in changes if end - begin > 1]
-
-
-def _noise(power: Floats) -> Floats:
+def _quietest(power: Floats) -> Floats:
     # Loudness is judged over several spectra, or the choice would favour the noise's own low moments.
     loudness = np.convolve(np.log(power).mean(axis=1), np.ones(5), "valid")
-    quietest = np.argpartition(loudness, _QUIETEST)[:_QUIETEST] + 2
-    spectrum = power[quietest].mean(axis=0)
+    spectrum = power[np.argpartition(loudness, _QUIETEST)[:_QUIETEST] + 2].mean(axis=0)
     smooth = np.convolve(np.pad(spectrum, 2, "edge"), np.ones(5) / 5, "valid")
     noise: Floats = np.maximum(spectrum, smooth)
     return noise
+
+
+def _faint(power: Floats, sounding: NDArray[np.bool_], in_range: NDArray[np.bool_], edge: int) -> int:
+    """How many more spectra hold a sound too weak to show in any one of them, by a cumulative sum test."""
+    quiet = ~sounding
+    quiet[: edge + _FAINT] = False
+    if quiet.sum() < 2 * _QUIETEST:
+        return 0
+    excess = (power / power[quiet].mean(axis=0)).mean(axis=1) - 1
+    tail = slice(edge, edge + _FAINT)
+    deviations = np.minimum(excess[tail] / max(excess[quiet].std(), 0.1), 3) * in_range[tail]
+    # The sum starts again after a dip, because silence comes before the burst of a "k" or a "t".
+    total = np.cumsum(deviations - _FAINT_RISE)
+    since_low = total - np.minimum.accumulate(np.minimum(total, 0))
+    best = int(since_low.argmax())
+    return best + 1 if since_low[best] > _FAINT_TOTAL else 0

@@ -1,0 +1,3 @@
+from tests.audio.conftest import clock
+
+__all__ = ["clock"]
