@@ -23,7 +23,6 @@ services:
       JAEGER_LISTEN_OTLP: 0.0.0.0:14318
       JAEGER_LISTEN_HTTP: 0.0.0.0:16686
       JAEGER_DATA: /data
-      OTEL_TRACES_SAMPLER: always_off # or Jaeger traces its own queries
     ports: ["127.0.0.1:16686:16686"]
     volumes: ["./jaeger.yaml:/etc/callreceipt/jaeger.yaml:ro", "traces:/data"]
     restart: unless-stopped

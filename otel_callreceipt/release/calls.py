@@ -93,7 +93,7 @@ class _Tally:
     def add(self, batch: list[SpanData], number: int) -> None:
         for span in batch:
             get = span.attributes.get
-            if span.name == codec.RECEIPT:
+            if span.name == codec.RECEIPT or (attr.VERDICT in span.attributes and get(attr.SCHEMA)):  # or renamed
                 self._add_receipt(span, number)
                 continue
             source = get(attr.SOURCE)

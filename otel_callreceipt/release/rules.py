@@ -113,9 +113,11 @@ def _evidence(calls: Calls, expect_calls: int | None) -> Iterator[Finding]:
         yield _enough("expect_calls", count, expect_calls, "placed")
     if (listed := calls.selection.calls) is not None:
         finding = _enough("calls", count, len(listed), "listed")
-        absent = listed.keys() - {call.id for call in calls.summaries}
+        absent = sorted(listed.keys() - {call.id for call in calls.summaries}, key=listed.__getitem__)
         finding.call_count = len(absent)
-        finding.calls = [Example(call_id, None, "no receipt") for call_id in listed if call_id in absent][:MAX_EXAMPLES]
+        finding.calls = [
+            Example(c, None, f"line {listed[c]} of the list has no receipt") for c in absent[:MAX_EXAMPLES]
+        ]
         if not count and calls.left_out:
             finding.message += "; is CALLRECEIPT_SECRET, or the ledger, the one that the agent used?"
         yield finding

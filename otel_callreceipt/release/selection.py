@@ -1,6 +1,5 @@
 """Which calls count."""
 
-import csv
 import re
 import time
 from collections.abc import Iterable, Mapping
@@ -10,6 +9,7 @@ from typing import NamedTuple
 
 from ..core.errors import InputError
 from ..core.files import read_text
+from ..core.table import fold
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(ms|s|m|h|d|w)")
@@ -30,7 +30,7 @@ class Selection:
     tags: Mapping[str, str] = field(default_factory=dict)
     since_ns: int | None = None  # compared with the time at which a call ended
     service: str | None = None
-    calls: Mapping[str, str] | None = None  # the raw id of each pseudonym; no other call counts
+    calls: Mapping[str, int] | None = None  # each pseudonym's line in a list; no other call counts
 
     def matches(self, labels: Labels) -> bool:
         return (
@@ -83,21 +83,19 @@ def parse_tags(pairs: Iterable[str]) -> dict[str, str]:
     return tags
 
 
-def read_call_ids(path: str) -> dict[str, str]:
-    """A file of raw call ids, one a line, as each id by its pseudonym."""
+def read_call_ids(path: str) -> dict[str, int]:
+    """A file of raw call ids, one a line, as each pseudonym's line number. It may be one column of a spreadsheet."""
     from ..runtime import read_key
 
-    ids: list[str] = []
+    lines: dict[str, int] = {}
     for number, line in enumerate(read_text(path, limit_mib=256).splitlines(), 1):
-        cells = [cell.strip() for cell in next(csv.reader([line[:10_000].replace("\0", "")]), []) if cell.strip()]
-        if not cells or cells[0].startswith("#"):
+        raw = line.strip().strip(',;" \t')
+        if not raw or raw.startswith("#") or (not lines and fold(raw) in _HEADINGS):
             continue
-        if len(cells) > 1 and line.lstrip().startswith(('"', "[", "{")):
-            raise InputError(f"{path}: line {number}: expected one call id a line")
-        raw = cells[0] if len(cells) == 1 else line.strip()
-        if ids or re.sub(r"[\W_]", "", raw.lower()) not in _HEADINGS:
-            ids.append(raw)
-    if not ids:
+        if "," in raw or "\t" in raw or raw.startswith(("[", "{")):
+            raise InputError(f"{path}: line {number}: expected one call id a line, and nothing else")
+        lines.setdefault(raw, number)
+    if not lines:
         raise InputError(f"{path}: holds no call ids")
     key = read_key()
-    return {key.pseudonym(raw): raw for raw in ids}
+    return {key.pseudonym(raw): number for raw, number in lines.items()}

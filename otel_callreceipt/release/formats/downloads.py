@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -15,11 +16,13 @@ from . import Batch
 
 FULL_PAGES = (1000, 10_000)  # the numbers of rows at which Honeycomb stops a result
 _TYPES: dict[str, Any] = {
-    attr.FIELDS["latency_ms"]: float,
+    **dict.fromkeys(("duration_ms", attr.FIELDS["latency_ms"]), float),
+    **{names[part]: float for names in attr.GATE.values() for part in ("measured_ms", "limit_ms")},
     **dict.fromkeys((attr.REVISION, attr.RESPONSE_COUNT, attr.INTERRUPTION_COUNT), int),
     **dict.fromkeys((attr.SEQUENCE, attr.END_SEQUENCE, attr.FIELDS["attempt"]), int),
     **{attr.FIELDS[flag]: bool for flag in ("interruptible", "dedupes", "read_only", "receipt", "applied")},
 }
+_NOUNS = {float: "number such as 1950.5", int: "whole number", bool: "true or false"}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _TIME_COLUMNS = ("timestamp", "time", "timestamp (utc)")
 
@@ -30,7 +33,7 @@ def restore_types(attributes: Any) -> Any:
         try:
             attributes[name] = msgspec.convert(attributes[name], _TYPES[name], strict=False)
         except msgspec.ValidationError:
-            raise InputError(f"{name}: {str(attributes[name])[:40]!r} is not a valid value") from None
+            raise InputError(f"{name}: {str(attributes[name])[:40]!r} is not a plain {_NOUNS[_TYPES[name]]}") from None
     return attributes
 
 
@@ -77,16 +80,17 @@ def from_row(row: Mapping[str, Any]) -> SpanData:
     """One Honeycomb event, or one group of a query's result. A row that has no time gets 0."""
     if isinstance(row.get("data"), dict):
         row = {**row, **row["data"]}
-    values = {column(name): value for name, value in row.items() if value is not None and value != ""}
+    values = restore_types({column(name): value for name, value in row.items() if value is not None and value != ""})
     name = values.get("name") or (codec.RECEIPT if attr.VERDICT in values else "")
     if attr.CONVERSATION_ID not in values and attr.CALL_ID in values:
         values[attr.CONVERSATION_ID] = values[attr.CALL_ID]
     start = next((_time_ns(values[key]) for key in _TIME_COLUMNS if key in values), 0)
-    end = start and start + round(float(values.get("duration_ms", 0)) * 1000) * 1000
+    end = start and start + round(values.get("duration_ms", 0) * 1000) * 1000
     service = str(values["service.name"]) if "service.name" in values else None
-    return SpanData(str(name), str(values.get("trace.trace_id", "")), start, end, restore_types(values), service)
+    return SpanData(str(name), str(values.get("trace.trace_id", "")), start, end, values, service)
 
 
+@lru_cache(maxsize=4096)
 def column(name: str) -> str:
     """A column's name as the attribute is spelled. Only a tag's own name keeps its letter case."""
     name = name.strip()

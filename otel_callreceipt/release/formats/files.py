@@ -8,7 +8,7 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import IO, Any, cast
+from typing import IO, Any, AnyStr, cast
 
 import msgspec
 
@@ -19,12 +19,13 @@ from . import Batch, OnGap, downloads, otlp
 MAX_DOCUMENT = 256 << 20  # one line, one protobuf message, or one JSON document that spans lines
 _HEAD = 1 << 16
 _BINARY = re.compile(rb"[\x01-\x08\x0e-\x19]|\A\x00")
+_HEADER = re.compile(r'(?i)callreceipt\.[\w.]{1,99}"? *([,;\t|])[^{]{0,9999}?callreceipt\.')
 _OTHER_SIGNALS = {"resourceMetrics", "resourceLogs"}
 _FORMS = "not OTLP, a Jaeger download or a Honeycomb export"
 _BAD_DATA = (ValueError, TypeError, OverflowError, RecursionError, msgspec.MsgspecError)
 
 
-def read_file(file: io.BufferedReader, gap: OnGap) -> Iterator[Batch]:
+def read_file(file: "io.BufferedReader[io.FileIO]", gap: OnGap) -> Iterator[Batch]:
     """Messages give the place within the file, and leave naming it to the caller."""
     stream = cast("IO[bytes]", gzip.GzipFile(fileobj=file)) if file.peek(2)[:2] == b"\x1f\x8b" else file
     try:
@@ -45,7 +46,7 @@ def read_file(file: io.BufferedReader, gap: OnGap) -> Iterator[Batch]:
         raise InputError("the gzip data is damaged") from None
 
 
-def within_limit(data: bytes) -> bytes:
+def within_limit(data: AnyStr) -> AnyStr:
     if len(data) > MAX_DOCUMENT:
         raise InputError(f"a line or document is over the limit of {MAX_DOCUMENT >> 20} MiB; use OTLP JSON lines")
     return data
@@ -68,6 +69,7 @@ def _json(stream: IO[bytes], gap: OnGap) -> Iterator[Batch]:
     number = rows = 0
     while line := within_limit(stream.readline(MAX_DOCUMENT + 1)):
         number += 1
+        place = "line"
         try:
             try:
                 yield otlp.from_json(otlp.decode(line))
@@ -75,6 +77,7 @@ def _json(stream: IO[bytes], gap: OnGap) -> Iterator[Batch]:
             except msgspec.MsgspecError:
                 text = line.removeprefix(codecs.BOM_UTF8).strip()
             if text in (b"{", b"[", b"[{") or (text.endswith((b"[", b"{", b",")) and _indented(stream)):
+                place = "the document that begins at line"
                 text = within_limit(text + b"\n" + stream.read(MAX_DOCUMENT)).strip()
             for document in msgspec.json.Decoder().decode_lines(text):
                 for batch, is_row in read_document(document, gap):
@@ -82,9 +85,9 @@ def _json(stream: IO[bytes], gap: OnGap) -> Iterator[Batch]:
                     yield batch
         except _BAD_DATA as error:
             if "truncated" in str(error):
-                gap(f"line {number} is cut short")
+                gap(f"{place} {number} is cut short")
             else:
-                raise InputError(f"line {number}: {_cause(error)}") from None
+                raise InputError(f"{place} {number}: {_cause(error)}") from None
     _check_page(rows, gap)
 
 
@@ -129,11 +132,12 @@ def _is_row(value: object) -> bool:
 
 
 def _csv(stream: IO[bytes], gap: OnGap) -> Iterator[Batch]:
-    lines = (within_limit(line).decode("utf-8-sig") for line in iter(lambda: stream.readline(MAX_DOCUMENT + 1), b""))
+    text = io.TextIOWrapper(stream, "utf-8-sig", newline="")
+    lines = map(within_limit, iter(lambda: text.readline(MAX_DOCUMENT + 1), ""))
     try:
         for skipped, line in enumerate(lines):  # past any title
-            if named := re.search(r"(?i)callreceipt\.\w+[\w.]*\"?\s*?([,;\t|])", line):
-                yield from _rows(chain([line], lines), named[1], skipped, gap)
+            if header := _HEADER.search(line):
+                yield from _rows(chain([line], lines), header[1], skipped, gap)
                 return
             if skipped == 20:
                 break

@@ -1,0 +1,3 @@
+from tests.release.conftest import healthy, mixed
+
+__all__ = ["healthy", "mixed"]
