@@ -183,7 +183,7 @@ class _Tally:
         if retellings := [receipt for receipt, details in chosen if not details.source.startswith("live")]:
             best = _latest(retellings)
             covered = best.details.others
-            standing = [best, *(receipt for receipt in standing if receipt.details.source not in covered)]
+            standing = [best, *(r for r in standing if covered.get(r.details.source, -1) < r.details.count)]
             if not best.details.source:  # nothing says what it judged, so only its revision can place it
                 standing = [_latest(standing)]
 

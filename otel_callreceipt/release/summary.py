@@ -180,13 +180,13 @@ class Summarizer:
             found = "is missing" if version is None else f"is {str(version)[:20]}"
             raise InputError(f"{attr.SCHEMA} {found}, and this version reads only {attr.SCHEMA_VERSION}")
         verdict = Verdict(_word(values, attr.VERDICT, list(Verdict), None))
-        statuses = {g: _word(values, attr.GATE[g]["status"], get_args(GateStatus), "unknown") for g in GATES}
-        reasons = [
-            _text(values.get(names["reason"], None if names["status"] in values else "not_observed"))
-            for names in attr.GATE.values()
-        ]
-        if verdict in _BLAMED and statuses[_BLAMED[verdict]] not in ("fail", "unknown"):
-            raise InputError(f"the verdict is {verdict}, but {_BLAMED[verdict]} did not fail")
+        blamed, statuses, reasons = _BLAMED.get(verdict), {}, []
+        for gate, names in attr.GATE.items():
+            implied = "fail" if gate == blamed else "unknown"
+            statuses[gate] = _word(values, names["status"], get_args(GateStatus), implied)
+            reasons.append(_text(values.get(names["reason"], "not_observed" if statuses[gate] == "unknown" else None)))
+        if blamed and statuses[blamed] != "fail":
+            raise InputError(f"the verdict is {verdict}, but {blamed} did not fail")
         text = values.get(attr.POLICY)
         policy = Policy.from_text(str(text)) if text else self._settings.policy_for(labels.workflow)
         ended = _word(values, attr.TERMINAL_STATUS, sorted(TERMINAL), "") or None

@@ -85,7 +85,9 @@ class Evidence:
             first = 0 if name == teller else retold.get(name, 0)
             numbers = sorted(number for number in source.events if number >= first or number < 0)
             events += [source.events[number] for number in numbers]
-            total = (source.covers or {}).get(name) if name == teller else first + len(numbers)
+            total = (source.covers or {}).get(name)  # only an owner's or a replay's is known, once it has ended
+            if name != teller:
+                total = max(total or 0, first + len(numbers))
             whole = whole and total == first + len(numbers) and numbers == list(range(first, first + len(numbers)))
             whole = whole and source.started_ns > 0  # 0: exported without its times
             if numbers:

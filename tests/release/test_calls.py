@@ -129,6 +129,14 @@ def test_a_fuller_replay_replaces_an_earlier_one(cli):
     assert figures(gate("early", "late")) == figures(gate("late", "early")) == figures(gate("late"))
 
 
+@pytest.mark.parametrize(("covered", "code"), [(8, 0), (5, 1), (None, 1)])
+def test_a_retelling_replaces_a_live_receipt_only_if_it_saw_all_its_events(covered, code):
+    evidence = "replay-1:12" + (f",live-1:{covered}" if covered else "")
+    live = receipt("a", outcome="fail", extra={"source": "live-1", "evidence": "live-1:8"})
+    retold = receipt("a", extra={"source": "replay-1", "evidence": evidence, "revision": 12})
+    assert gate(write("calls.jsonl", [live, retold]))["exit_code"] == code
+
+
 @pytest.mark.parametrize("sweep", [0, 20_000])
 def test_order_and_repeats_never_change_the_decision(monkeypatch, sweep):
     monkeypatch.setattr(module, "_SWEEP_EVERY", sweep)

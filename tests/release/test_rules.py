@@ -66,6 +66,7 @@ def test_advisory_gates_block_only_when_a_rate_is_asked_for():
         ({"verdict": "insufficient_evidence"}, {"min_pass_rate.terminal": "open"}),
         ({"gate.outcome.status": None}, {"min_pass_rate.outcome": "open"}),
         ({"gate.outcome.status": "fail"}, {"min_pass_rate.outcome": "broken"}),
+        ({"verdict": "false_complete", "gate.outcome.status": None}, {"min_pass_rate.outcome": "broken"}),
         ({"final": False}, {"pending": "open"}),
         ({"gate.turn_timing.status": "skipped"}, {"exercised.turn_timing": "open"}),
     ],
