@@ -47,6 +47,12 @@ def test_the_decision_is_the_gates(cli, arguments, status):
     assert embedded(cli("report", *arguments, "--out", "-").stdout)["decision"]["status"] == status
 
 
+def test_a_gates_card_shows_a_rule_that_is_broken_although_its_calls_passed():
+    now, before = (export([simple(f"c{n}", ms + n) for n in range(20)], f"{ms}.jsonl") for ms in (900, 400))
+    gates = page_data(decide(read_calls([now]), baseline=read_calls([before])))["gates"]
+    assert [(gate["status"], gate["rate"]) for gate in gates[:3]] == [("pass", 1), ("fail", 1), ("skipped", None)]
+
+
 def test_standard_input_gives_timelines_too(cli):
     page = cli("report", "-", "--out", "-", input=Path(export([simple()], "calls.jsonl")).read_text()).stdout
     marks, _, _ = embedded(page)["calls"][0][-1]

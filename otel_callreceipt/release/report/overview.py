@@ -17,7 +17,13 @@ _GATES = (
     ("Tool effect", "effect", "Did each action settle?"),
     ("Outcome", "outcome", "Does the result exist?"),
 )
-_OTHER_RULES = {"max_response_p95_ms": "turn_timing", "max_interrupt_stop_p95_ms": "interruption", "pending": "outcome"}
+_RULE_GATES = {  # for the parts of a rule's name that are not a gate's own
+    "max_response_p95_ms": "turn_timing",
+    "response_ms": "turn_timing",
+    "max_interrupt_stop_p95_ms": "interruption",
+    "stop_ms": "interruption",
+    "pending": "outcome",
+}
 _STATUSES = {"broken": "fail", "open": "unknown", "holds": "pass"}
 _MAX_RULES = 200
 
@@ -52,8 +58,8 @@ def _scope(decision: Decision) -> Iterator[str]:
         yield f"{first} UTC" if first == last else f"{first} to {last.removeprefix(first[:11])} UTC"
 
 
-def _gate_of(finding: Finding) -> str:
-    return _OTHER_RULES.get(finding.rule) or finding.rule.partition(".")[2]
+def _is_about(gate: str, finding: Finding) -> bool:
+    return any(_RULE_GATES.get(part, part) == gate for part in finding.rule.split("."))
 
 
 def _rule(finding: Finding) -> dict[str, Any]:
@@ -69,7 +75,7 @@ def _rule(finding: Finding) -> dict[str, Any]:
 def _gate(decision: Decision, index: int) -> dict[str, Any]:
     name, (title, short, question) = GATES[index], _GATES[index]
     counts = decision.overall.gates[name]
-    states = [finding.state for finding in decision.problems if _gate_of(finding) == name]
+    states = [finding.state for finding in decision.problems if _is_about(name, finding)]
     advisory = name in decision.overall.advisory
     reasons = Counter[tuple[str, str]]()
     for profile, count in decision.overall.profiles.items():
