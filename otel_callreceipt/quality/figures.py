@@ -101,6 +101,8 @@ def report(
     `as_of` is today in UTC, and `since` is six months before it, unless given. `call_dates` places a call on its
     own date, not on the day that it was scored. `judge` picks an earlier judge by its name or the start of it.
     """
+    if by not in ("day", "week"):
+        raise InputError("by: choose day or week")
     chosen = quality_settings(settings)
     rows = scores_of(scores, chosen, judge)
     people = read_labels(labels, chosen, {row.metric for row in rows})

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, SupportsFloat
 
 from .extra import from_extra
@@ -55,5 +55,9 @@ def function_judge(function: Function, name: str | None) -> Iterator[Judge]:
         except Exception as error:
             return Answer(missing="error", cause=type(error).__name__)
 
+    source = ""
+    if name is None:  # so that two lambdas, or a function before and after an edit, are different judges
+        with suppress(OSError, TypeError):
+            source = inspect.getsource(function)
     with start_blocking_portal() as portal:
-        yield Judge(name or str(getattr(function, "__name__", type(function).__name__)), "", ask)
+        yield Judge(name or str(getattr(function, "__name__", type(function).__name__)), source, ask)

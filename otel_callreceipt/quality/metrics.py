@@ -84,7 +84,7 @@ BUILT_IN = (*_COMPLETION_PARTS, COMPLETION, *list(JUDGED)[2:], SATISFACTION)
 
 def on_five(score: float, scale: int) -> float:
     """1, 2 and 3 on a three-point scale are 1, 3 and 5."""
-    return 2 * score - 1 if scale == 3 else score
+    return float(2 * score - 1 if scale == 3 else score)
 
 
 def clamp(score: float) -> float:

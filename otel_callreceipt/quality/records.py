@@ -1,10 +1,10 @@
 """Score and label files."""
 
+import difflib
 import hashlib
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from datetime import UTC, date, datetime
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ VERSION = 1
 UNDATED = datetime.min.replace(tzinfo=UTC)
 _NO_SCORE = ("na", "null", "none")
 _ALIASES = {"labeller": "labeler", "labelledat": "labeledat"}
-_HEADING = re.compile(r"(.+?)(?:1to([35]))?")  # folded, as in `coherence (1 to 5)`
+_HEADING = re.compile(r"(.+?)(?:1(?:to)?([35]))?")  # folded, as in `coherence (1 to 5)`
 _MARK = re.compile(r"random-(\d{4}-\d\d-\d\d)-\w+")
 
 
@@ -68,18 +68,20 @@ class Names:
     def __init__(self, known: Iterable[str]) -> None:
         self._spellings = {folded(name): name for name in known}
 
-    def get(self, name: str) -> str | None:
-        return self._spellings.get(folded(name))
-
     def known(self, name: object) -> str:
-        if found := self.get(str(name or "")):
+        if found := self._spellings.get(folded(str(name or ""))):
             return found
-        raise ValueError(f"unknown metric {str(name or '')[:64]!r}; {suggest(str(name), self._spellings.values())}")
+        if not name:
+            raise ValueError("metric is empty")
+        raise ValueError(f"unknown metric {str(name)[:64]!r}; {suggest(str(name), self._spellings.values())}")
+
+    def resembles(self, name: str) -> bool:
+        return bool(difflib.get_close_matches(folded(name)[:80], self._spellings, n=1, cutoff=0.85))
 
     def add(self, name: object) -> str:
         if not (isinstance(name, str) and len(name) <= 64 and name.isprintable() and folded(name)):
             raise ValueError("metric: expected a name of up to 64 printable characters")
-        return self._spellings.setdefault(folded(name), name.strip())
+        return self._spellings.setdefault(folded(name), unicodedata.normalize("NFC", name.strip()))
 
 
 def read_scores(paths: Path | Iterable[Path], settings: QualitySettings) -> list[Score]:
@@ -110,12 +112,19 @@ def read_labels(paths: Path | Iterable[Path], settings: QualitySettings, scored:
     """Files with a row for each label, or sheets with a row for each call. `scored` names further metrics."""
     names = Names([*scored, *settings.names])
 
+    unnamed: dict[tuple[str, str, str], float] = {}  # scores with no labeller, by file, call and metric
+
+    @lru_cache(maxsize=64)
+    def headings(columns: tuple[str, ...]) -> list[tuple[str, str, int | None]]:
+        """Other columns are ignored, unless one looks like a misspelt metric."""
+        matches = filter(None, map(_HEADING.fullmatch, columns))
+        return [(m[0], names.known(m[1]), _scale(m[2])) for m in matches if "1to" in m[0] or names.resembles(m[1])]
+
     def cells(row: dict[str, Any]) -> list[tuple[str, object, int | None]]:
         if "metric" in row or "score" in row:
             _require(row, "metric", "score")
             return [(names.known(row["metric"]), row["score"], _scale(row.get("scale")))]
-        headings = [match for column in row if (match := _HEADING.fullmatch(column))]
-        found = [(names.known(h[1]), row[h[0]], _scale(h[2])) for h in headings if h[2] or names.get(h[1])]
+        found = [(metric, row[column], scale) for column, metric, scale in headings(tuple(row))]
         if not found:
             raise ValueError("expected the columns metric and score, or a column named after each metric")
         return found
@@ -129,10 +138,15 @@ def read_labels(paths: Path | Iterable[Path], settings: QualitySettings, scored:
             call_id = call_id.removeprefix("'")
         mark = _MARK.fullmatch(str(row.get("sample")).lower())
         drawn = parse_moment(mark[1]) if mark and mark[0] == draw_mark(call_id, mark[1]) else None
-        labeller = (_word(row["labeller"]) or where.rpartition(": ")[0]).casefold()
+        named = _word(row["labeller"])
+        labeller = named.casefold() if named else where.rpartition(": ")[0]
         at, judge = moment(row, "labelled_at") or drawn or UNDATED, _word(row.get("judge"))
         for metric, value, scale in cells(row):
             score = _score(value, scale or 5, metric)
+            if score and not named and unnamed.setdefault((labeller, call_id, metric), score) != score:
+                raise ValueError(
+                    f"a second {metric} label for this call: a correction, or another person's? Name the labeller"
+                )
             yield Label(call_id, metric, score, labeller, at, scale, judge, drawn and drawn.date(), where)
 
     return [label for path in as_paths(paths) for label in _parsed(path, parse, settings)]
@@ -183,10 +197,12 @@ def _word(value: object) -> str | None:
 
 def _number(value: object) -> float | None:
     """A comma is always a decimal one, since no score reaches a thousand."""
-    if type(value) in (int, float, str):
-        with suppress(ValueError):
-            return float(str(value).replace(",", "."))
-    return None
+    if type(value) is int or type(value) is float:
+        return value
+    try:
+        return float(unicodedata.normalize("NFKC", str(value)).replace(",", "."))
+    except ValueError:
+        return None
 
 
 def _scale(value: object) -> int | None:

@@ -45,7 +45,7 @@ class Scored:
         calls: dict[str, dict[str, float]] = {row.call_id: {} for row in self.scores}
         for row in self.scores:
             if row.score:
-                calls[row.call_id][row.metric] = float(on_five(row.score, row.scale))
+                calls[row.call_id][row.metric] = on_five(row.score, row.scale)
         return {call_id: with_derived(scores, self.settings.weight) for call_id, scores in calls.items()}
 
 
@@ -68,7 +68,7 @@ def score(
     transcripts: Files, or the objects that they would hold.
     out: A file of JSON lines. Each answer is added as it arrives, and those that it holds are not asked for again.
     judge: A function of a transcript and a metric, sync or async, in place of the settings' endpoint.
-    judge_name: Stands for that function in scores; change it when the function's behaviour changes.
+    judge_name: Stands for that function, in place of its name and source. Change it when its behaviour changes.
     retry_missing: Ask again where an earlier answer was a refusal or invalid.
     keep_reasoning: Write the model's reasoning, which may quote the call, to `out`. It never goes on a span.
     export: Send `call_quality` spans to the destination in the environment, or add them to this file.

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import os
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,7 +14,7 @@ from ..core.errors import InputError, suggest
 from ..core.files import read_text
 from .dates import parse_moment
 from .records import parse_id
-from .tables import LIMIT_MIB, Path, as_paths, folded, json_objects
+from .tables import LIMIT_MIB, Path, folded, json_objects
 
 Role = Literal["caller", "agent", "instructions", "tool_call", "tool_result"]
 _SPELLINGS: dict[Role, tuple[str, ...]] = {
@@ -53,7 +55,8 @@ Source = Path | Transcript | Mapping[str, Any]
 def read_transcripts(sources: Source | Iterable[Source]) -> list[Transcript]:
     """From files, or from objects such as a file would hold. A call that is given twice alike counts once."""
     calls: dict[str, Transcript] = {}
-    for where, raw in _objects([sources] if isinstance(sources, Transcript | Mapping) else sources):
+    given = [sources] if isinstance(sources, str | os.PathLike | Transcript | Mapping) else list(sources)
+    for where, raw in _objects(given):
         try:
             transcript = raw if isinstance(raw, Transcript) else _parse(raw)
         except ValueError as error:
@@ -61,12 +64,13 @@ def read_transcripts(sources: Source | Iterable[Source]) -> list[Transcript]:
         if transcript and calls.setdefault(transcript.call_id, transcript).turns != transcript.turns:
             raise InputError(f"{where}: call {transcript.call_id!r} was given before, with another transcript")
     if not calls:
-        raise InputError("there is no transcript to score; of Vapi's messages, only end-of-call-report holds one")
+        files = ", ".join(str(each) for each in given if isinstance(each, str | os.PathLike)) or "the input"
+        raise InputError(f"{files}: holds no transcript; of Vapi's messages, only end-of-call-report has one")
     return list(calls.values())
 
 
-def _objects(sources: Any) -> Iterator[tuple[str, Any]]:
-    for number, source in enumerate(as_paths(sources), 1):
+def _objects(sources: Iterable[Source]) -> Iterator[tuple[str, Any]]:
+    for number, source in enumerate(sources, 1):
         if isinstance(source, Transcript | Mapping):
             yield f"transcript {number}", source
         else:
@@ -129,5 +133,5 @@ def _speech(content: object) -> str:
         text = _keys(part).get("text", _keys(part).get("transcript")) if isinstance(part, Mapping) else part
         if not isinstance(text, str | int | float):
             raise ValueError("expected the content as text, or as parts that each have text")
-        words.append(str(text).strip())
-    return " ".join(words).strip()
+        words += str(text).split()
+    return unicodedata.normalize("NFC", " ".join(words))

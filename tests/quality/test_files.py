@@ -82,6 +82,20 @@ def test_an_ambiguous_or_damaged_file_gives_a_message(text, message):
         read(text)
 
 
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("call_id,coherence\na,4\na,2", "line 3: a second coherence label .* Name the labeller"),
+        ("call_id,truthfulness,Coherense\na,4,2", "did you mean 'coherence'"),
+        ("call_id,coherence (1-3)\na,4", "from 1 to 3"),
+        ("call_id,opinion\na,4", "a column named after each metric"),
+    ],
+)
+def test_labels_that_could_be_misread_give_a_message(text, message):
+    with pytest.raises(InputError, match=message):
+        read(SCORES, text)
+
+
 def test_date_order_settles_an_ambiguous_file():
     write("s.csv", [scored("a", 3, at="03/06/2026")])
     assert [

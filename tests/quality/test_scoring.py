@@ -193,6 +193,12 @@ def test_a_function_can_judge():
     assert [row.metric for row in parts] == ["intent_accuracy", "slot_filling"]
 
 
+def test_another_function_is_another_judge():
+    first = quality.score(chat("a"), judge=lambda transcript, metric: 2, out="s.jsonl", **ONE)
+    second = quality.score(chat("a"), judge=lambda transcript, metric: 5, out="s.jsonl", **ONE)
+    assert (first.scores[0].score, second.scores[0].score, second.reused) == (2, 5, 0)
+
+
 def test_there_is_no_default_endpoint(endpoint, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", endpoint.url)
     with pytest.raises(ConfigError, match="There is no default"):

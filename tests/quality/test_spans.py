@@ -1,7 +1,10 @@
 import json
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
+from urllib.error import HTTPError
+from urllib.request import urlopen
 
 import pytest
 
@@ -10,7 +13,10 @@ from otel_callreceipt import quality
 from otel_callreceipt.core.errors import ConfigError
 from otel_callreceipt.quality.attributes import JUDGE, MISSING, SCORE
 from otel_callreceipt.quality.metrics import BUILT_IN
+from otel_callreceipt.runtime import read_key
 from otel_callreceipt.tracing.attributes import CALL_ID, CONVERSATION_ID, REGISTRY
+from otel_callreceipt.tracing.keys import trace_ids
+from tests.backends.programs import Jaeger, eventually
 from tests.quality.support import chat, completion, lines, write
 from tests.support import ROOT
 
@@ -74,6 +80,33 @@ def test_an_export_that_cannot_work_fails_before_the_judge_is_asked(cli, endpoin
     with pytest.raises(ConfigError, match="OTEL_SDK_DISABLED"):
         quality.score(chat("a"), settings=endpoint.settings(), export="spans.jsonl")
     assert endpoint.requests == []
+
+
+def test_the_span_joins_its_calls_trace_in_jaeger(cli, endpoint, monkeypatch):
+    with Jaeger(memory=True) as jaeger:
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", jaeger.otlp)
+        with cr.call("a") as call:
+            call.connected()
+        cr.shutdown()
+        judge = "--endpoint", endpoint.url, "--model", "m"
+        assert cli("quality", "score", write("t.jsonl", [chat("a"), chat("b")]), *judge, "--export").returncode == 0
+
+        def names():
+            with suppress(HTTPError), urlopen(f"{jaeger.url}/api/traces/{trace_id:032x}") as response:
+                return {span["operationName"] for span in json.load(response)["data"][0]["spans"]}
+            return set()
+
+        trace_id, _ = trace_ids(read_key().pseudonym("a"))
+        assert eventually(lambda: {"call_receipt", "call_quality"} <= names())
+
+
+def test_the_gate_takes_no_span_for_a_call_and_no_score_lifts_it(cli):
+    assert subprocess.run([sys.executable, ROOT / "examples/quality.py"], capture_output=True).returncode == 0
+    Path("callreceipt.toml").write_text("[release]\nmin_quality = { conciseness = 5 }")
+    before = cli("gate", "spans.jsonl", "--scores", "scores.jsonl")
+    quality.score(chat("no-receipt"), judge=lambda transcript, metric: 5, export="spans.jsonl")
+    after = cli("gate", "spans.jsonl", "--scores", "scores.jsonl")
+    assert (after.returncode, after.stdout) == (1, before.stdout)
 
 
 def test_the_example():
