@@ -50,6 +50,8 @@ def read(payload: Json) -> Notice:
         facts.append(Fact("transfer", _TRANSFERS[event], None, event))  # no leg is named, and a retry may succeed
     if event in ("call_ended", "call_analyzed") or status in ("ended", "error", "not_connected"):
         facts += _ended(call, status, started)
+        if event == "call_ended":  # `call_analyzed` may yet say that it was voicemail
+            facts.append(Fact("ended"))
     elif event == "call_started" or status == "ongoing":
         facts.append(Fact("status", "in-progress", started))
     elif status == "registered":

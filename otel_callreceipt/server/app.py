@@ -3,8 +3,7 @@
 import asyncio
 import logging
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import TypeVar
 
@@ -13,6 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
+from starlette.types import Lifespan
 
 from ..core.errors import InputError
 from ..effects.errors import LedgerError
@@ -32,13 +32,7 @@ _PROTOBUF = "application/x-protobuf"
 log = logging.getLogger(SCOPE)
 
 
-def make_app(service: Service) -> Starlette:
-    @asynccontextmanager
-    async def lifespan(app: Starlette) -> AsyncIterator[None]:
-        service.start()
-        yield
-        service.close()
-
+def make_app(service: Service, lifespan: Lifespan[Starlette] | None = None) -> Starlette:
     api = _Api(service)
     routes = [
         Route("/healthz", api.health),

@@ -15,6 +15,8 @@ from ..tracing.recorder import Recorder
 from ..tracing.trace import Trace, new_source
 from .export import Exporters, Renderer
 
+_AUDIO = ("turn_timing", "interruption")
+
 
 def send_events(server: str, call_id: str, events: Sequence[Mapping[str, Any]], *, pseudonymous: bool = False) -> bool:
     """Returns once the server has stored them, and says whether it knew the call. No redirect is followed."""
@@ -50,7 +52,7 @@ def send_events(server: str, call_id: str, events: Sequence[Mapping[str, Any]], 
 
 def send_edges(server: str, recorded: Stream) -> None:
     """What a recording adds to its call. The server has the provider's record already."""
-    edges = [e for e in recorded.events if "basis" in e or e.get("gate") in ("turn_timing", "interruption")]
+    edges = [e for e in recorded.events if e["type"].startswith(("user.", "assistant.")) or e.get("gate") in _AUDIO]
     if edges:
         send_events(server, recorded.call_id, edges)
 

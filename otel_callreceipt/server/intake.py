@@ -14,6 +14,7 @@ from .pieces import Piece
 BODY_SECONDS = 30
 MAX_WAITING = 5000  # requests that wait for the store
 MAX_HELD = 32  # bodies of the largest size, in bytes, that may be arriving at once
+LINGER = 0.008  # seconds
 RETRY = {"Retry-After": "1"}
 
 
@@ -103,4 +104,6 @@ class Commits:
             else:
                 for _, stored in batch:
                     stored.set_result(versions)
+            if len(batch) > 1:  # busy: fewer, larger commits cost less, and leave the worker a turn at SQLite's lock
+                await asyncio.sleep(LINGER)
         self._task = None

@@ -37,7 +37,7 @@ def from_facts(key: Key, call_id: str, facts: Iterable[Fact]) -> Piece:
         fact._replace(ref=key.digest("reference", fact.ref)) if fact.kind in ("tool", "transfer") else fact
         for fact in facts
     }
-    stage: Any = next((kind for kind in ("final", "ended") if Fact(kind) in safe), "open")
+    stage: Any = next((kind for kind in ("ended", "final") if Fact(kind) in safe), "open")
     times = [fact.t_ms for fact in safe if fact.t_ms]
     return Piece(key.pseudonym(call_id), _body("facts", sorted(safe, key=repr)), stage, times)
 

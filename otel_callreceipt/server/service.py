@@ -2,7 +2,6 @@
 
 import logging
 import os
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -12,7 +11,7 @@ import msgspec
 from opentelemetry.sdk.trace import ReadableSpan
 
 from ..core.errors import ConfigError
-from ..core.settings import load_settings
+from ..core.settings import Settings, load_settings
 from ..effects.database import Postgres
 from ..effects.entry import Entry
 from ..effects.errors import LedgerError
@@ -36,8 +35,10 @@ log = logging.getLogger(SCOPE)
 
 
 class Service:
-    def __init__(self, config: Config, clock: Callable[[], float] = time.time) -> None:
-        self.config, self.settings = config, load_settings(config.policy)
+    def __init__(
+        self, config: Config, settings: Settings | None = None, clock: Callable[[], float] = time.time
+    ) -> None:
+        self.config, self.settings = config, settings or load_settings(config.policy)
         self.exporters = Exporters(config.file)
         self.ledger = Ledger(config.ledger)
         self.key = self.ledger.key
@@ -45,9 +46,6 @@ class Service:
         self._renderer = Renderer()
         self._export_batch = BATCH
         self._unsettled: set[tuple[str, str, int, bool]] = set()
-        self._watching = threading.Lock()  # guards _unsettled
-        self._stopping = threading.Event()
-        self._threads: list[threading.Thread] = []
 
     def _default_store(self) -> str:
         """The ledger's PostgreSQL, or a file beside its file: sharing that would make tools wait for webhooks."""
@@ -84,11 +82,10 @@ class Service:
 
     def watch(self) -> bool:
         """Reopen each call in which an effect has begun, ended or been settled, whether or not a span said so."""
-        with self._watching:
-            unsettled = {(e.call, e.operation_id, e.attempt, e.state == "running") for e in self.ledger.entries()}
-            for call in {change[0] for change in unsettled ^ self._unsettled} - {""}:
-                self.store.reopen(call)
-            self._unsettled = unsettled
+        unsettled = {(e.call, e.operation_id, e.attempt, e.state == "running") for e in self.ledger.entries()}
+        for call in {change[0] for change in unsettled ^ self._unsettled} - {""}:
+            self.store.reopen(call)
+        self._unsettled = unsettled
         return False
 
     def export(self) -> bool:
@@ -128,10 +125,12 @@ class Service:
 
     def read(self, since: float, until: float) -> Iterator[bytes]:
         """OTLP JSON lines. The last says that they are complete, and a failure on the way leaves it out."""
-        self.watch()
+        unsettled: dict[str, list[Entry]] = {}
+        for entry in self.ledger.entries():
+            unsettled.setdefault(entry.call, []).append(entry)
         resource = {"attributes": _attributes(self._renderer.recorder.resource.attributes)}
         for page in self.store.pages(since, until, BATCH):
-            waiting = self.store.evidence([row.call for row in page if row.judged != row.version])
+            waiting = self.store.evidence([row.call for row in page if not _is_current(row, unsettled.get(row.call))])
             spans = (
                 self._awaited(row, waiting[row.call]) if row.call in waiting else self._receipt(row) for row in page
             )
@@ -139,29 +138,18 @@ class Service:
             yield msgspec.json.encode({"resourceSpans": [{"resource": resource, "scopeSpans": [scope]}]}) + b"\n"
         yield COMPLETE
 
-    def start(self) -> None:
-        for step, pause in ((self.judge, 0.2), (self.export, 0.2), (self.watch, 1), (self.expire, 10)):
-            self._threads.append(threading.Thread(target=self._repeat, args=(step, pause), daemon=True))
-            self._threads[-1].start()
-
-    def _repeat(self, step: Callable[[], bool], pause: float) -> None:
-        wait: float = 0
-        while not self._stopping.wait(wait):
-            try:
-                wait = 0.005 if step() else pause
-            except Exception as error:
-                cause = error if isinstance(error, LedgerError) else type(error).__name__
-                log.error("The server could not %s, and will try again: %s", step.__name__, cause)
-                wait = max(pause, 2)
-
     def close(self) -> None:
         """What is unjudged or unexported stays in the store, for another replica or the next start."""
-        self._stopping.set()
-        deadline = time.monotonic() + 5
-        for thread in self._threads:
-            thread.join(max(deadline - time.monotonic(), 0))
         self.exporters.close()
         self._renderer.close()
         self.ledger.close()
         with suppress(LedgerError):
             self.store.close()
+
+
+def _is_current(row: Row, unsettled: list[Entry] | None) -> bool:
+    """Whether the receipt has seen all the stored evidence, and every unsettled effect in the ledger."""
+    if row.judged != row.version or not unsettled:
+        return row.judged == row.version
+    snapshot = Snapshot.of(row)
+    return snapshot is not None and all(note in snapshot.notes for note in ledger_events(unsettled, row.call))

@@ -31,6 +31,7 @@ _SCHEMA = (
     f"CREATE INDEX IF NOT EXISTS callreceipt_to_judge ON {_CALLS} (judge_at) WHERE judge_at IS NOT NULL",
     f"CREATE INDEX IF NOT EXISTS callreceipt_to_export ON {_CALLS} (export_at) WHERE export_at IS NOT NULL",
     f"CREATE INDEX IF NOT EXISTS callreceipt_calls_by_age ON {_CALLS} (seen)",
+    f"CREATE INDEX IF NOT EXISTS callreceipt_calls_by_time ON {_CALLS} (latest, call)",
     "CREATE TABLE IF NOT EXISTS callreceipt_server (id INTEGER PRIMARY KEY, version INTEGER, fingerprint TEXT)",
 )
 
@@ -43,6 +44,7 @@ class Row(NamedTuple):
     revision: int  # 0 until it has a receipt
     snapshot: str | None
     earliest: float
+    latest: float
 
 
 _ROW = ", ".join(Row._fields)
@@ -174,11 +176,15 @@ class Store:
 
     def pages(self, since: float, until: float, size: int) -> Iterator[list[Row]]:
         """Every call that happened, or of which evidence came, between the two times."""
-        sql = f"SELECT {_ROW} FROM {_CALLS} WHERE call > ? AND latest >= ? AND earliest <= ? ORDER BY call LIMIT {size}"
-        after = ""
-        while page := [Row(*row) for row in self._read(sql, (after, since, until))]:
-            yield page
-            after = page[-1].call
+        sql = f"SELECT {_ROW} FROM {_CALLS} WHERE (latest, call) > (?, ?) AND earliest <= ? ORDER BY latest, call"
+        after = since, ""  # `latest` only grows, so a call that changes meanwhile may come twice but is never missed
+        while True:
+            page = [Row(*row) for row in self._read(f"{sql} LIMIT {size}", (*after, until))]
+            if page:
+                yield page
+            if len(page) < size:
+                return
+            after = page[-1].latest, page[-1].call
 
     def expire(self, retention: float, *, exporting: bool) -> bool:
         """Delete some calls that have been quiet for `retention`, unless a receipt is owed. True if any went."""

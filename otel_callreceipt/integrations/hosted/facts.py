@@ -25,7 +25,7 @@ class Fact(NamedTuple):
     history: The call's `tool` facts are all there are.
     transfer: The leg `ref` is `started`, `connected` (to anyone), `human`, `machine` or `failed`.
     ended: The call is over, and the provider's last word is still to come.
-    final: This is that last word.
+    final: This is a full record of the call, and without `ended` it is that last word.
     label: `value` is the call's `workflow`, `run` or `tag_<name>`, as `ref` says.
     """
 
