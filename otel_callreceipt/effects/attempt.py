@@ -91,7 +91,8 @@ class Attempt:
 
     def _write(self, change: Callable[[Entry], Entry]) -> None:
         def write() -> None:
-            if entry := self._ledger.update(self.entry, change):
+            # Lazily: if a power cut loses this, the durable claim remains and becomes unknown, which is safe.
+            if entry := self._ledger.update(self.entry, change, lazily=True):
                 if entry.operation_id == self.entry.operation_id:
                     self.entry = entry
                 if self._witness:

@@ -45,6 +45,11 @@ class Database(ABC):
         count: int = self._run(sql, parameters)[1]
         return count
 
+    @abstractmethod
+    def change_lazily(self, sql: str, parameters: Sequence[Any]) -> int:
+        """`change` for a statement that ends in a WHERE clause, without waiting for the disk. It is seen at once and
+        outlives this process; only if the database's machine fails in the next moments can it be lost."""
+
     def _open(self) -> Any:
         if self._connection is None:
             self._connection = self._connect()
@@ -99,6 +104,14 @@ class Sqlite(Database):
         except (sqlite3.Error, OSError) as error:
             raise LedgerError(f"{self.name}: {getattr(error, 'strerror', None) or error}") from None
 
+    def change_lazily(self, sql: str, parameters: Sequence[Any]) -> int:
+        self.change("PRAGMA synchronous=NORMAL")
+        try:
+            return self.change(sql, parameters)
+        finally:
+            if self._connection:
+                self._connection.execute("PRAGMA synchronous=FULL")
+
     def create(self, statements: Sequence[str]) -> None:
         for statement in statements:
             self.change(statement)
@@ -148,6 +161,9 @@ class Postgres(Database):
                 if reused:  # it may only have gone stale. Stores write by compare-and-set, so a repeat is safe
                     return self._run(sql, parameters)
             raise LedgerError(f"{self.name}: {error.diag.message_primary or str(error).splitlines()[0]}") from None
+
+    def change_lazily(self, sql: str, parameters: Sequence[Any]) -> int:
+        return self.change(sql + " AND set_config('synchronous_commit', 'off', true) = 'off'", parameters)
 
     def create(self, statements: Sequence[str]) -> None:
         self.change(";".join(["SELECT pg_advisory_xact_lock(hashtext('callreceipt'))", *statements]))

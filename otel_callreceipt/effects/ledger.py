@@ -161,17 +161,21 @@ class Ledger:
         same = (entry.operation_id, entry.attempt, entry.state) == (claim.operation_id, claim.attempt, "running")
         return replace(entry, ended=self.now() + self.lease) if same else entry
 
-    def write(self, entry: Entry, *, unrivalled: bool = False) -> Entry | None:
+    def write(self, entry: Entry, *, unrivalled: bool = False, lazily: bool = False) -> Entry | None:
         """Store a changed entry, or a new one. None if another process changed it first."""
         new, now = replace(entry, version=entry.version + 1), self.now()
-        written = self.store.swap(new, now) if entry.version else self.store.insert(new, now, unrivalled=unrivalled)
+        written = (
+            self.store.swap(new, now, lazily=lazily)
+            if entry.version
+            else self.store.insert(new, now, unrivalled=unrivalled)
+        )
         return new if written else None
 
-    def update(self, known: Entry, change: Callable[[Entry], Entry]) -> Entry | None:
+    def update(self, known: Entry, change: Callable[[Entry], Entry], *, lazily: bool = False) -> Entry | None:
         """Apply `change` to the entry as it is now. `known` saves a read when it is still current."""
         entry: Entry | None = known
         while entry is not None and (changed := change(entry)) is not entry:
-            if written := self.write(changed):
+            if written := self.write(changed, lazily=lazily):
                 return written
             entry = self.store.get(entry.intent)
         return entry

@@ -81,9 +81,10 @@ class Store:
             values += (entry.tool, entry.scope, entry.call or _NO_CALL)
         return self.database.change(f"{_INSERT} WHERE {condition} ON CONFLICT DO NOTHING", values) == 1
 
-    def swap(self, entry: Entry, now: float) -> bool:
+    def swap(self, entry: Entry, now: float, *, lazily: bool = False) -> bool:
         """False unless the stored entry has the version before this one's."""
-        return self.database.change(_UPDATE, (*_row(entry, now), entry.version - 1)) == 1
+        change = self.database.change_lazily if lazily else self.database.change
+        return change(_UPDATE, (*_row(entry, now), entry.version - 1)) == 1
 
     def get(self, intent: str) -> Entry | None:
         return next(iter(self._select("intent = ?", intent)), None)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import TYPE_CHECKING, Any, cast
 
@@ -37,6 +38,7 @@ class Lifetime:
         self.finished: Future[None] = Future()
         self.finished.set_running_or_notify_cancel()
         self.home = running_loop()  # where the application's awaitables run
+        self.before_closing: list[Callable[[], None]] = []  # where integrations record what they still hold back
         self.effects: Any = None  # the effects layer's record of this call
 
         # Times come from the monotonic clock, pinned to the calendar once, so a step in the wall clock moves nothing.
@@ -69,6 +71,11 @@ class Lifetime:
 
     def relieve(self) -> None:
         self.hub.recorder.relieve()
+
+    @property
+    def closing(self) -> bool:
+        """Whether the call has ended, though its receipt may not be ready."""
+        return self._closing
 
     def ns_at(self, at: float) -> int:
         return self._began_ns + round((at - self.began) * 1e6) * 1000
@@ -113,6 +120,12 @@ class Lifetime:
             wait([self.finished])
 
     def _begin_closing(self, status: CallStatus | None, at: float | None, error_type: str | None) -> None:
+        for hook in iter(self._next_hook, None):
+            try:
+                hook()
+            except Exception as error:
+                log.error("Call %s: an integration broke while closing (%s)", self.id, type(error).__name__)
+                cast("Call", self).missing()
         with self._lock:
             if self._closing:
                 return
@@ -122,6 +135,10 @@ class Lifetime:
         self.hub.closing(cast("Call", self))
         if (not self.owner and not self._checks) or not self._in_background(self._close()):
             self.finish()
+
+    def _next_hook(self) -> Callable[[], None] | None:
+        with self._lock:
+            return self.before_closing.pop() if self.before_closing else None
 
     def _stamp_end(self, status: CallStatus, at: float | None) -> None:
         if status not in TERMINAL:
@@ -205,7 +222,7 @@ class Lifetime:
         """In a forked child the call is joined, not owned: only the parent yields its receipt."""
         self._lock = threading.RLock()
         self.owner, self.home, self.effects = False, None, None
-        self._sounds, self._checks = {}, {}
+        self._sounds, self._checks, self.before_closing = {}, {}, []
         self.trace.after_fork()
         self.finished = Future()
         self.finished.set_running_or_notify_cancel()

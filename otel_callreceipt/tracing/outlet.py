@@ -59,6 +59,11 @@ class Outlet(SpanProcessor):
         self._retry_at = self._report_at = 0.0
         self._reported = 0
 
+    @property
+    def backlog(self) -> int:
+        """Spans that have not left yet."""
+        return len(self._vital) + len(self._detail) + len(self._in_flight)
+
     def on_end(self, span: ReadableSpan) -> None:
         with self._lock:
             self._enqueue(time.monotonic(), span)
@@ -77,7 +82,7 @@ class Outlet(SpanProcessor):
         """Send batches until none is left or one fails. After a failure it backs off, unless `now`."""
         while (self._vital or self._detail) and (now or time.monotonic() >= self._retry_at):
             with self._lock:
-                hurry = now or len(self._vital) + len(self._detail) > HURRY
+                hurry = now or self.backlog > HURRY
                 for queue in (self._vital, self._detail):
                     room = BATCH - len(self._in_flight)
                     self._in_flight += [queue.popleft() for _ in range(min(len(queue), room))]
@@ -161,7 +166,7 @@ class ThreadedOutlet(Outlet):
             self._wake.wait(0.25)
             self._wake.clear()
             waiting = len(self._waiters)
-            if self._vital or self._detail:
+            if self.backlog:
                 began = time.monotonic()
                 self.pump()
                 self._slow = time.monotonic() - began > 0.1
@@ -173,7 +178,7 @@ class ThreadedOutlet(Outlet):
         waiter: Future[None] | None = None
         if awaited and self._prompt and not self._slow and not self._waiters:
             self._waiters.append(waiter := Future())
-        if waiter or len(self._vital) + len(self._detail) >= BATCH:
+        if waiter or self.backlog >= BATCH:
             self._wake.set()
         return waiter
 

@@ -1,5 +1,8 @@
 import json
+import subprocess
+import sys
 
+from tests.support import ROOT
 from tests.tracing.receivers import receiver
 
 
@@ -19,3 +22,8 @@ def test_the_demo_shows_five_real_receipts_and_sends_them_nowhere(cli, monkeypat
     again = map(json.loads, cli("replay", "--from", "otlp", "--json", "calls.jsonl").stdout.splitlines())
     assert sorted(call["verdict"] for call in again) == sorted(row[-1] for name, row in rows.items() if "-" in name)
     assert cli("gate", "calls.jsonl").returncode == 1
+
+
+def test_the_hand_instrumented_example():
+    example = subprocess.run([sys.executable, ROOT / "examples/by_hand.py"], capture_output=True, text=True)
+    assert example.stdout == "<Receipt healthy>\n", example.stderr

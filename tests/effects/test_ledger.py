@@ -112,6 +112,13 @@ def test_a_result_that_could_not_be_written_is_returned_and_written_later(monkey
     ]
 
 
+def test_a_lazy_write_leaves_the_next_claim_durable(shared_location):
+    restart(shared_location)
+    cr.effect("crm", rejects=(), scope="name")(lambda name: None)("ann")
+    sql, durable = ("SHOW synchronous_commit", "on") if "://" in shared_location else ("PRAGMA synchronous", 2)
+    assert runtime.current().ledger.run(lambda: connection().query(sql)) == [(durable,)]
+
+
 def test_a_damaged_ledger_fails_configure_and_is_left_as_it_was():
     Path("ledger.db").write_bytes(content := b"not a ledger" * 1000)
     with pytest.raises(cr.ConfigError, match="not a database"):
