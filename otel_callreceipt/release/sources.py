@@ -10,7 +10,7 @@ import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import msgspec
@@ -26,6 +26,7 @@ from .selection import Selection
 
 Progress = Callable[[str, int], None]  # given the source being read, and the number of spans so far
 _Reader = Callable[[OnGap], Iterator[Batch]]
+_BATCH = 64  # spans
 _SUFFIXES = {".json", ".jsonl", ".ndjson", ".otlp", ".pb", ".binpb", ".proto", ".protobuf", ".bin", ".csv", ".gz"}
 
 
@@ -54,23 +55,23 @@ class Sources:
         total = 0
         for source in self._names:
             for name, first, again in self._open(source):
-                self.current, before, gaps, batches = name, total, len(self.gaps), 0
-                for batch in _named(name, first(partial(self._gap, name))):
-                    total, batches = total + len(batch), batches + 1
+                self.current, before, gaps = name, total, len(self.gaps)
+                for batch in _regrouped(_named(name, first(partial(self._gap, name)))):
+                    total += len(batch)
                     if self._progress:
                         self._progress(name, total)
                     yield batch
                 if total == before and len(self.gaps) == gaps:
                     self._gap(name, "holds no spans")
-                self._parts.append((name, again, batches))
+                self._parts.append((name, again, total - before))
 
     def again(self) -> Iterator[Batch]:
-        for name, reader, batches in self._parts:
-            self.current, count = name, 0
-            for batch in islice(_named(name, reader(lambda _: None)), batches):
-                count += 1
+        for name, reader, spans in self._parts:
+            self.current = name
+            for batch in _regrouped(_named(name, reader(lambda _: None)), spans):
+                spans -= len(batch)
                 yield batch
-            if count < batches:
+            if spans:
                 raise UnavailableError(f"{name}: changed while it was being read")
 
     def _gap(self, name: str, problem: str) -> None:
@@ -145,6 +146,11 @@ def _read_path(path: str, gap: OnGap) -> Iterator[Batch]:
 def _read_spool(path: str, gap: OnGap) -> Iterator[Batch]:
     with open(path, "rb") as file:
         yield from map(msgspec.json.Decoder(Batch).decode, file)
+
+
+def _regrouped(batches: Iterator[Batch], limit: int | None = None) -> Iterator[Batch]:
+    spans = islice(chain.from_iterable(batches), limit)
+    return iter(lambda: list(islice(spans, _BATCH)), [])
 
 
 def _named(name: str, batches: Iterator[Batch]) -> Iterator[Batch]:

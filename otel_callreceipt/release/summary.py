@@ -58,6 +58,7 @@ class Details(msgspec.Struct, array_like=True, gc=False):
     """What is a call's own. It is kept packed."""
 
     trace_id: bytes
+    time_ns: int  # when the call ended; 0 if the source does not say
     revision: int
     source: str  # empty if the receipt does not say
     others: dict[str, int]  # the events of other sources that were judged
@@ -80,7 +81,6 @@ class CallSummary(msgspec.Struct, gc=False):
     """Properties unpack on each use: in a loop over many calls, take `details` once."""
 
     id: str  # the pseudonym
-    time_ns: int  # when the call ended; 0 if the source does not say
     profile: Profile
     packed: bytes
     last_batch: int = 0  # no span of the call comes later in the sources
@@ -92,6 +92,10 @@ class CallSummary(msgspec.Struct, gc=False):
     @property
     def trace_id(self) -> str:
         return self.details.trace_id.hex()
+
+    @property
+    def time_ns(self) -> int:
+        return self.details.time_ns
 
     @property
     def response_ms(self) -> list[float]:
@@ -159,7 +163,7 @@ class Summarizer:
     def __call__(self, call_id: str, span: SpanData) -> CallSummary:
         try:
             profile = self._profile(span)
-            return CallSummary(call_id, span.end_ns, profile, _pack(_details(span, profile)))
+            return CallSummary(call_id, profile, _pack(_details(span, profile)))
         except InputError as error:
             raise InputError(f"the receipt of call {call_id[:40]}: {error}") from None
         except (ValueError, TypeError, OverflowError, msgspec.MsgspecError) as error:
@@ -229,7 +233,8 @@ def _details(span: SpanData, profile: Profile) -> Details:
         if reason
     }
     count = others.pop(source, revision)
-    return Details(bytes.fromhex(span.trace_id), revision, source, others, count, responses, stops, whole, findings)
+    trace_id = bytes.fromhex(span.trace_id)
+    return Details(trace_id, span.end_ns, revision, source, others, count, responses, stops, whole, findings)
 
 
 def _times(values: object) -> list[float]:
@@ -264,7 +269,7 @@ def worse(first: CallSummary, second: CallSummary) -> CallSummary:
     }
     same = all(getattr(base.profile, name) == value for name, value in changes.items())
     profile = base.profile if same else msgspec.structs.replace(base.profile, **changes)
-    return CallSummary(base.id, base.time_ns, profile, _pack(details), max(base.last_batch, other.last_batch))
+    return CallSummary(base.id, profile, _pack(details), max(base.last_batch, other.last_batch))
 
 
 def _badness(call: CallSummary) -> tuple[Any, ...]:

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from otel_callreceipt.release import calls as module
+from otel_callreceipt.release import sources
 from otel_callreceipt.release.calls import read_calls
 from tests.release.spans import Agent, figures, gate, load, receipt, rule, write
 
@@ -140,6 +141,7 @@ def test_a_retelling_replaces_a_live_receipt_only_if_it_saw_all_its_events(cover
 @pytest.mark.parametrize("sweep", [0, 20_000])
 def test_order_and_repeats_never_change_the_decision(monkeypatch, sweep):
     monkeypatch.setattr(module, "_SWEEP_EVERY", sweep)
+    monkeypatch.setattr(sources, "_BATCH", 2)
     with Agent("calls.jsonl") as agent:
         agent.mixed()
         agent.call("one", reply=0.9)
