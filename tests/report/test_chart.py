@@ -67,6 +67,11 @@ def test_the_interval_behind_a_finding(extra, flag):
     assert charted(simple(extra=extra)).flags == [flag]
 
 
+def test_an_intervals_length_is_rounded_as_its_sentence_is():
+    (flag,) = charted(Stream("call", [*speech(0, 1000.6), *audio(2802.4, 3000)])).flags
+    assert flag.stop - flag.start == 1802
+
+
 def test_a_wait_that_adds_up_is_marked_where_it_happened():
     events = [*audio(0, 500), *speech(1000, 2000), *speech(5000, 6000), *speech(9000, 9500), *audio(10_000, 11_000)]
     assert charted(Stream("call", events)).flags == [Flag("turn_timing", 6000, 9000, True)]

@@ -68,15 +68,16 @@ def chart(events: Iterable[Event], receipt: Receipt) -> Chart:
     origin = min((event["t_ms"] for event in events), default=0)
     lanes = Lanes(events, receipt.policy)
     end = lanes.timeline.end
-    marks = sorted(
-        (
-            Mark(lane, round(start - origin), round(stop - origin), label, tone)
-            for lane, start, stop, label, tone in _marks(lanes, events, receipt)
-        ),
-        key=lambda mark: mark.start,
-    )
+
+    def placed(start: float, stop: float) -> tuple[int, int]:
+        """The length is rounded, not the stop, so that it agrees with the sentence about it."""
+        return round(start - origin), round(start - origin) + round(stop - start)
+
+    raw = _marks(lanes, events, receipt)
+    marks = [Mark(lane, *placed(start, stop), label, tone) for lane, start, stop, label, tone in raw]
+    marks.sort(key=lambda mark: mark.start)
     flags = [
-        Flag(gate, round(interval[0] - origin), round(interval[1] - origin), result.status == "fail")
+        Flag(gate, *placed(*interval), result.status == "fail")
         for gate, result in receipt.gates.items()
         if result.reason and (interval := _interval(gate, result, lanes))
     ]
