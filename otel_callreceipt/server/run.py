@@ -47,9 +47,10 @@ def serve(config: Config, host: str, port: int) -> None:
         service.close()
 
     # The access log would hold ids from the query. Connections outlast a load balancer's usual idle time.
+    # Of uvicorn's two parsers, only h11 limits the size of headers.
     settings = uvicorn.Config(
-        make_app(service, lifespan), log_config=None, access_log=False, proxy_headers=False, server_header=False, ws="none",
-        lifespan="on", timeout_keep_alive=75, timeout_graceful_shutdown=10,
+        make_app(service, lifespan), log_config=None, access_log=False, proxy_headers=False, server_header=False,
+        http="h11", ws="none", lifespan="on", timeout_keep_alive=75, timeout_graceful_shutdown=10,
     )  # fmt: skip
     sys.setswitchinterval(0.0005)  # or each step of a request would wait 5 ms behind a reader of receipts
     gc.freeze()  # a full collection of what was imported would stall every request

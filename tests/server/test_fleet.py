@@ -3,6 +3,7 @@
 import http.client
 import json
 import random
+import socket
 import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -105,6 +106,18 @@ def test_the_worker_is_restarted_and_does_not_outlive_its_server(tmp_path):
         (worker,) = workers()
         parent.kill()
         until(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE)
+
+
+def test_endless_headers_and_oversized_bodies_are_cut_short(tmp_path):
+    with Replica(tmp_path) as replica:
+        for request, status in (
+            (b"POST /webhooks/vapi HTTP/1.1\r\nHost: a\r\nContent-Length: 9000000\r\n\r\n", b"413"),
+            (b"POST /webhooks/vapi HTTP/1.1\r\nHost: a\r\nX: " + b"x" * 20_000, b"4"),
+        ):
+            with socket.create_connection(("127.0.0.1", replica.port), timeout=30) as connection:
+                connection.sendall(request)
+                assert connection.recv(100).startswith(b"HTTP/1.1 " + status)
+        assert replica.backlog() == {"unjudged": 0, "unexported": 0}
 
 
 def test_it_does_not_start_without_a_token(cli):
