@@ -39,7 +39,7 @@ def _http(received):
             body, status = self.rfile.read(int(self.headers["Content-Length"])), received.status
             if status == 200:
                 received.headers = {name.lower(): value for name, value in self.headers.items()}
-                (received.bodies if self.path == "/v1/traces" else received.metrics).append(body)
+                (received.bodies if self.path.endswith("/v1/traces") else received.metrics).append(body)
             else:
                 received.refused.set()
             self.send_response(status)
