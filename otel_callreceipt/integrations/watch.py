@@ -1,0 +1,172 @@
+"""What the integrations for agent runtimes share: one call's voices, its undecorated tools, and its end."""
+
+import asyncio
+from bisect import bisect_right
+from collections.abc import Mapping
+from math import inf
+from time import monotonic, time
+from typing import NamedTuple
+
+from .. import runtime
+from ..core.events import MAX_LABEL, CallStatus, Response
+from ..core.policy import Policy
+from ..effects.conventions import Convention, ambient
+from ..tracing.call import Call, active
+from ..tracing.threads import running_loop
+from ..tracing.tool import ToolRun
+from ..tracing.wrapping import is_recorded
+from .audio import AUDIO_GATES, AgentAudio, CallerAudio, Edge
+from .audio.samples import Pcm
+from .guard import Guard
+
+_WORDS_LAG = 2  # seconds by which a transcript may trail its speech, though a reply has begun
+_DEAF = 5  # seconds without the caller's audio, at the end, that leave a part of the call unheard
+_TRAILING_AUDIO = 1  # seconds of frames that may still arrive from a caller who has left
+
+
+def from_wall_clock(moment: float) -> float:
+    """A recent `time.time()` value as a `time.monotonic()` one."""
+    return moment - time() + monotonic()
+
+
+class Parting(NamedTuple):
+    at: float
+    status: CallStatus | None
+    certain: bool
+
+
+class _Caller(CallerAudio):
+    """Also remembers when there was speech."""
+
+    def __init__(self, call: Call, *, detect: bool) -> None:
+        super().__init__(call, detect=detect)
+        self.edges: list[float] = []  # starts and stops in turn
+
+    def _record(self, edges: list[Edge]) -> None:
+        super()._record(edges)
+        if edges:
+            self.edges += [edge.time for edge in edges]
+
+    def time_before_latest(self, seconds: float) -> float:
+        """When the sample was captured that lies so many seconds of audio before the latest."""
+        tape = self._line.tape
+        return tape.time_of(tape.end - seconds) if tape.end else inf
+
+    def spoke_between(self, start: float, stop: float) -> bool:
+        passed = bisect_right(self.edges, stop)
+        return passed % 2 == 1 or (passed > 0 and self.edges[passed - 1] >= start)
+
+
+class Watch:
+    """Opens the call, or borrows it from an application that already has. Only a call opened here is closed here."""
+
+    def __init__(
+        self,
+        call_id: str,
+        convention: Convention,
+        workflow: str | None,
+        policy: Policy | runtime.Path | None,
+        tags: Mapping[str, str] | None,
+    ) -> None:
+        hub = runtime.current().hub
+        opened = hub.find(hub.key.pseudonym(str(call_id)))[1]
+        self.call = (
+            opened
+            if opened and not opened.closing
+            else runtime.call(call_id, workflow=workflow, policy=policy, tags=tags)
+        )
+        self.borrowed = self.call is opened
+        self.guard = Guard(self.call)
+        self.caller, self.agent = _Caller(self.call, detect=True), AgentAudio(self.call)
+        self.started = self.connected = self.over = False
+        self._convention = convention
+        self._runs: dict[str, ToolRun] = {}  # by the model's id for the tool call
+        self._words: list[tuple[float, float]] = []  # for each transcript, when its speech must have been
+        self._last_frame = self._last_reply = -inf
+        self._left: Parting | None = None
+        self.call.before_closing.append(self.flush)
+        self.enter()
+        if running_loop() and (task := asyncio.current_task()):
+            task.add_done_callback(self._set_up_ended)
+            self._set_up: asyncio.Task[object] | None = task
+        else:
+            self._set_up = None
+
+    def enter(self) -> None:
+        """Make the call current in this context, and in tasks started from it."""
+        self.call.home = self.call.home or running_loop()
+        active.set(self.call)
+        ambient.set(self._convention)
+
+    def start(self, *, own_detector: bool) -> None:
+        """The runtime is running, and will say when the call ends."""
+        self.started, self.caller = True, _Caller(self.call, detect=own_detector)
+        if self._set_up:
+            self._set_up.remove_done_callback(self._set_up_ended)
+            self._set_up = None
+
+    def _set_up_ended(self, task: asyncio.Task[object]) -> None:
+        # Not `task.exception()`, which would stop asyncio from reporting the application's error.
+        if not self.started and (task.cancelled() or getattr(task, "_exception", None)):
+            self.end("canceled" if task.cancelled() else "failed")
+            self.close()
+
+    def connect(self) -> None:
+        if not (self.connected or self.over):
+            self.connected = True
+            self.call.connected()
+
+    def hear(self, pcm: Pcm, rate: int, channels: int) -> None:
+        self._last_frame = now = monotonic()
+        self.caller.feed(pcm, rate, channels=channels, at=now)
+
+    def words(self) -> None:
+        """The runtime has words from the caller. If no speech explains them, that turn cannot be timed."""
+        now = monotonic()
+        self._words.append((min(self._last_reply, now - _WORDS_LAG), now))
+
+    def replying(self) -> None:
+        self._last_reply = monotonic()
+
+    def tool_started(self, key: str, name: str, function: object) -> None:
+        if not (is_recorded(function) or self.over or key in self._runs):
+            self._runs[key] = ToolRun(self.call, name[:MAX_LABEL] or "unnamed")
+
+    def tool_ended(self, key: str, response: Response) -> None:
+        if run := self._runs.pop(key, None):
+            run.end(response)
+
+    def leave(self, status: CallStatus | None = None, *, certain: bool = False) -> None:
+        """The call is over, though the runtime may go on for a while. Unless `certain`, more audio takes this back."""
+        if not self.parting():
+            self._left = Parting(monotonic(), status, certain)
+
+    def parting(self) -> Parting | None:
+        left = self._left
+        return left if left and (left.certain or self._last_frame <= left.at + _TRAILING_AUDIO) else None
+
+    def flush(self) -> None:
+        """Record what is still held back. Whatever is sounding stops."""
+        if self.over:
+            return
+        self.over, parting = True, self.parting()
+        at = parting.at if parting else monotonic()
+        with self.guard:
+            self.caller.close(at)
+            self.agent.close(at)
+            deaf = -inf < self._last_frame < at - _DEAF
+            if deaf or not all(self.caller.spoke_between(start, stop) for start, stop in self._words if stop <= at):
+                self.call.missing(*AUDIO_GATES)
+            for key in list(self._runs):
+                self.tool_ended(key, "cancelled")
+
+    def end(self, status: CallStatus | None = None) -> None:
+        """The runtime has finished. `status` counts unless the way in which the caller left says more."""
+        if not self.over:
+            self.flush()
+            at, parting, _ = self.parting() or (None, None, None)
+            self.call.status(parting or status or ("completed" if self.connected else "canceled"), at=at)
+
+    def close(self) -> None:
+        if not self.borrowed:
+            self.call.close()
