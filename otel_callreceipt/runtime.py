@@ -76,6 +76,7 @@ class Runtime:
 
 _lock = threading.RLock()  # guards changes to _current
 _current: Runtime | None = None
+_chosen_ledger: Ledger | None = None  # outlives `shutdown`: an effect that comes later must meet the same claims
 
 
 def configure(
@@ -100,6 +101,7 @@ def configure(
 
     Configuring again first shuts the earlier configuration down.
     """
+    global _chosen_ledger
     if not (isinstance(close_timeout, int | float) and close_timeout > 0):
         raise ConfigError("close_timeout= must be a number of seconds above 0")
     try:
@@ -109,6 +111,7 @@ def configure(
     opened = ledger if isinstance(ledger, Ledger) else Ledger(ledger, clock=clock)
     destinations = Destinations(file or os.environ.get("CALLRECEIPT_FILE") or None, exporter, tracer_provider)
     install(Runtime(settings, opened, destinations, clock or opened.clock, close_timeout, Metrics(meter_provider)))
+    _chosen_ledger = None if ledger is None else opened
 
 
 def install(runtime: Runtime) -> None:
@@ -135,7 +138,7 @@ def current() -> Runtime:
         with _lock:
             try:
                 if _current is None:
-                    configure()
+                    configure(ledger=_chosen_ledger)
             except CallReceiptError as error:
                 log.error("Set-up failed, so receipts are unknown and side effects are refused: %s", error)
                 install(Runtime(Settings(), str(error), Destinations(environment=False), Clock(), 1))

@@ -23,6 +23,7 @@ def isolated(tmp_path, monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
+    monkeypatch.setattr(cr.runtime, "_chosen_ledger", None)
     monkeypatch.chdir(tmp_path)
     yield
     cr.shutdown(2)

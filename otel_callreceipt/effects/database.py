@@ -81,7 +81,9 @@ class Sqlite(Database):
                 self._path.touch(mode=0o600)
         if self._path:
             self._inode = self._path.stat().st_ino
-        connection = sqlite3.connect(self._path or ":memory:", TIMEOUT, isolation_level=None, check_same_thread=False)
+        connection = sqlite3.connect(
+            self._path or ":memory:", timeout=TIMEOUT, isolation_level=None, check_same_thread=False
+        )
         deadline = time.monotonic() + TIMEOUT
         while True:
             try:

@@ -119,6 +119,17 @@ def test_a_lazy_write_leaves_the_next_claim_durable(shared_location):
     assert runtime.current().ledger.run(lambda: connection().query(sql)) == [(durable,)]
 
 
+def test_a_repeat_after_shutdown_still_meets_the_ledger_that_was_configured(location):
+    restart(location)
+    sent = []
+    book = cr.effect("calendar", rejects=())(lambda slot: sent.append(slot))
+    with cr.call("a"):
+        book("tue")
+        cr.shutdown()
+        book("tue")
+    assert sent == ["tue"]
+
+
 def test_a_damaged_ledger_fails_configure_and_is_left_as_it_was():
     Path("ledger.db").write_bytes(content := b"not a ledger" * 1000)
     with pytest.raises(cr.ConfigError, match="not a database"):
