@@ -33,6 +33,7 @@ def main() -> None:
     scored = quality.score(
         {"call_id": "call-1", "messages": MESSAGES},
         judge=brevity,
+        judge_name="brevity-1",
         metrics=["conciseness"],
         out="scores.jsonl",
         export="spans.jsonl",

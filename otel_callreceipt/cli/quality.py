@@ -1,4 +1,5 @@
 import json
+import signal
 import sys
 from typing import Any
 
@@ -49,6 +50,16 @@ def score(files: tuple[str, ...], policy: str | None, export: bool, spans: str |
     judge = {key: options.pop(key) for key in ("endpoint", "model", "api_key_env", "concurrency")}
     settings = quality_settings(policy).overridden(judge)
     console = Console(stderr=True)
+
+    def interrupted(*_: object) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        console.print(
+            "Waiting for the answers on their way; Ctrl-C again drops them. Run this again to go on.", soft_wrap=True
+        )
+        raise KeyboardInterrupt
+
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, interrupted)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Scoring", total=None)
@@ -56,7 +67,7 @@ def score(files: tuple[str, ...], policy: str | None, export: bool, spans: str |
         def progress(done: int, total: int) -> None:
             bar.update(task, completed=done, total=total)
             if bar.disable and done * 10 // total > (done - 1) * 10 // total:
-                click.echo(f"{done} of {total} answers", err=True)
+                click.echo(f"{done} of {total} done", err=True)
 
         result = quality.score(files, settings=settings, export=spans or export, progress=progress, **options)
     click.echo("\n".join(map(printable, score_lines(result, options["out"]))))
@@ -79,7 +90,10 @@ def sample(scores: tuple[str, ...], out: str, policy: str | None, **options: Any
     """Draw scored calls at random, as a sheet for people to label."""
     from .. import quality
 
-    click.echo(f"Wrote {len(quality.sample(scores, out, settings=policy, **options))} calls to {printable(out)}")
+    drawn = quality.sample(scores, out, settings=policy, **options)
+    click.echo(
+        f"Wrote {printable(out)} (calls: {len(drawn)}). Label every row, and give it to `quality report --labels`."
+    )
 
 
 @command.command("report")
@@ -90,20 +104,22 @@ def sample(scores: tuple[str, ...], out: str, policy: str | None, **options: Any
 @_as_of
 @click.option("--by", type=click.Choice(["day", "week"], case_sensitive=False), help="Show trends and the worst calls.")
 @click.option("--call-dates", is_flag=True, help="Place a call on its own date, not on the day that it was scored.")
-@click.option("--judge", metavar="NAME", help="An earlier judge, by its name or the start of it. Default: the latest.")
-@click.option("--worst", type=click.IntRange(0), metavar="N", default=5, show_default=True, help="Worst calls to list.")
+@click.option("--judge", metavar="NAME", help="An earlier judge, with or without its #hash. Default: the latest.")
+@click.option("--worst", type=click.IntRange(0), metavar="N", help="Worst calls to list. Default: 5.")
 @_policy
 @click.option("--json", "as_json", is_flag=True, help="Print everything as one JSON object.")
-def report(scores: tuple[str, ...], policy: str | None, by: Any, as_json: bool, **options: Any) -> None:
+def report(
+    scores: tuple[str, ...], policy: str | None, by: Any, worst: int | None, as_json: bool, **options: Any
+) -> None:
     """Show each metric's scores, their adjustment to people's labels, and the estimate for all calls."""
     from .. import quality
     from ..quality.text import report_lines
 
-    result = quality.report(scores, settings=policy, by=by or "week", **options)
+    result = quality.report(scores, settings=policy, by=by or "week", worst=5 if worst is None else worst, **options)
     if as_json:
         click.echo(json.dumps(result.to_dict()))
         for note in result.notes:
             click.echo(printable(note), err=True)
     else:
-        detail = bool(by or options["since"] or options["metrics"])
+        detail = bool(by or worst or options["call_dates"] or options["since"] or options["metrics"])
         click.echo("\n".join(map(printable, report_lines(result, detail=detail))))

@@ -28,6 +28,8 @@ INSTRUCTIONS = (
 )
 _TOO_LONG = re.compile(r"context[ _](length|size|window)|too (long|large)|maximum number of tokens", re.IGNORECASE)
 _SMALLEST_CONTEXT = 256  # tokens; a count below this is a placeholder, not a model's limit
+_BAD_REQUEST = "HTTP 400; check that the model supports json_schema output, and `request` in [quality]"
+_CAUSES = {400: _BAD_REQUEST, 429: "HTTP 429; lower the concurrency, or check the account's quota"}
 _HEADERS = ("host", "accept", "accept-encoding", "connection", "content-type", "content-length", "user-agent")
 
 
@@ -95,7 +97,7 @@ class _Model:
     def ask(self, transcript: Transcript, metric: Metric) -> Answer:
         plain = self._plain
         answer = self._try(transcript, metric, plain)
-        if answer.cause == "HTTP 400" and not plain:
+        if answer.cause == _BAD_REQUEST and not plain:
             answer = self._try(transcript, metric, plain=True)
             self._plain |= answer.cause is None
         return answer
@@ -124,6 +126,10 @@ class _Model:
         except openai.APIStatusError as error:
             return _refusal(error)
         except openai.APIError as error:
+            if type(error.__cause__).__name__ == "ConnectError":  # no call is to blame, so the next would fail too
+                raise ConfigError(
+                    f"cannot connect to the judge at {self._client.base_url}: {error.__cause__}"
+                ) from None
             return Answer(missing="error", cause=type(error).__name__)
         return _answer(response, metric, words=len(question.split()))
 
@@ -132,7 +138,7 @@ def _refusal(error: openai.APIStatusError) -> Answer:
     status = error.status_code
     if status in (401, 403):
         raise ConfigError(
-            f"the judge answered HTTP {status}; name its key's variable with --api-key-env or api_key_env"
+            f"the judge answered HTTP {status}; check the key, whose variable --api-key-env or api_key_env names"
         )
     if status in (404, 405) or status < 400:
         raise ConfigError(
@@ -142,7 +148,7 @@ def _refusal(error: openai.APIStatusError) -> Answer:
         return Answer(missing="too_long")
     if error.code in ("content_filter", "content_policy_violation"):
         return Answer(missing="refused")
-    return Answer(missing="error", cause=f"HTTP {status}")
+    return Answer(missing="error", cause=_CAUSES.get(status, f"HTTP {status}"))
 
 
 def _answer(body: bytes, metric: Metric, words: int) -> Answer:

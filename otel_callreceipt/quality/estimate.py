@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import covariance, fmean
 
 from .deviation import NOISE
 from .extra import from_extra
@@ -37,15 +37,15 @@ def estimate(human: Sequence[float], judge: Sequence[float], unlabelled: Sequenc
         from scipy.special import stdtrit
 
     weight, everyone = 0.0, [*judge, *unlabelled]
-    spread = _covariance(everyone, everyone)
+    spread = covariance(everyone, everyone)
     if rest and spread > NOISE:
-        weight = min(max(_covariance(human, judge) / ((1 + count / rest) * spread), 0.0), 1.0)
+        weight = min(max(covariance(human, judge) / ((1 + count / rest) * spread), 0.0), 1.0)
 
     def variance(weight: float) -> float:
         # Imagined labels of 1 and 5 keep the interval open when nearly all the real ones are alike.
         typical = weight * fmean(judge)
         errors = [*(h - weight * j for h, j in zip(human, judge, strict=True)), 1 - typical, 5 - typical]
-        return _covariance(errors, errors) / count + (weight**2 * spread / rest if weight else 0)
+        return covariance(errors, errors) / count + (weight**2 * spread / rest if weight else 0)
 
     mean = fmean(human) + (weight * (fmean(unlabelled) - fmean(judge)) if weight else 0)
     fitted = variance(weight)
@@ -57,7 +57,7 @@ def agreement(human: Sequence[float], judge: Sequence[float]) -> Agreement | Non
     count = len(human)
     if count < 2:
         return None
-    both, people, model = _covariance(human, judge), _covariance(human, human), _covariance(judge, judge)
+    both, people, model = covariance(human, judge), covariance(human, human), covariance(judge, judge)
     bias = fmean(judge) - fmean(human)
     # Quadratic kappa in its moment form, which also takes the fractions that averaged labels give.
     by_chance = people + model + bias**2 * count / (count - 1)
@@ -66,8 +66,3 @@ def agreement(human: Sequence[float], judge: Sequence[float]) -> Agreement | Non
         both / math.sqrt(people * model) if min(people, model) > NOISE else None,
         bias,
     )
-
-
-def _covariance(xs: Sequence[float], ys: Sequence[float]) -> float:
-    x_mean, y_mean = fmean(xs), fmean(ys)
-    return math.fsum((x - x_mean) * (y - y_mean) for x, y in zip(xs, ys, strict=True)) / (len(xs) - 1)

@@ -18,9 +18,7 @@ from .metrics import clamp
 from .pairing import Paired, Rated, pair
 from .records import VERSION, Label, Names, Score, read_labels, read_scores
 from .settings import AnySettings, QualitySettings, quality_settings
-from .tables import Path, as_paths
-
-Paths = Path | Iterable[Path]
+from .tables import Paths, as_paths
 
 
 @dataclass(frozen=True)
@@ -99,7 +97,7 @@ def report(
     """Figures from score and label files, for the days from `since` to `as_of`, both included.
 
     `as_of` is today in UTC, and `since` is six months before it, unless given. `call_dates` places a call on its
-    own date, not on the day that it was scored. `judge` picks an earlier judge by its name or the start of it.
+    own date, not on the day that it was scored. `judge` picks an earlier judge, with or without its `#hash`.
     """
     if by not in ("day", "week"):
         raise InputError("by: choose day or week")
@@ -126,9 +124,14 @@ def scores_of(paths: Paths, settings: QualitySettings, judge: str | None = None)
     rows = read_scores(paths, settings)
     if not rows:
         raise InputError(f"{', '.join(map(str, as_paths(paths)))}: holds no scores")
-    if judge and not any(row.judge.startswith(judge) for row in rows):
+    chosen = [row for row in rows if not judge or judge in (row.judge, _model(row.judge))]
+    if judge and not chosen:
         raise InputError(f"no score is from the judge {judge!r}; {suggest(judge, {row.judge for row in rows})}")
-    return [row for row in rows if row.judge.startswith(judge)] if judge else rows
+    return chosen
+
+
+def _model(judge: str) -> str:
+    return judge.rpartition("#")[0] or judge
 
 
 def as_day(value: date | str | None, name: str) -> date | None:
@@ -140,7 +143,7 @@ def as_day(value: date | str | None, name: str) -> date | None:
 
 def choose_metrics(wanted: Sequence[str], present: Iterable[str], settings: QualitySettings) -> list[str]:
     """Those of `present` that are wanted, or all of them, in the settings' order."""
-    present = set(present)
+    present, wanted = set(present), [wanted] if isinstance(wanted, str) else wanted
     try:
         present = {Names(present).known(name) for name in wanted} or present
     except ValueError as error:
@@ -168,8 +171,12 @@ def figures_of(
     human = [label.score for _, _, label in scored if label]
     mean = fmean(score for score, _, _ in scored) if scored else None
     fleet = estimate(human, judge, [score for score, _, label in scored if not label])
+    # Where the judge's scores stand in for labels, it would be agreeing with itself.
+    whole = [(label.score, score) for score, _, label in scored if label and not label.partly]
+    current = paired.judges.get(metric, ("",))[0]
+    others = [name if _model(name) == _model(current) else _model(name) for name in paired.left_out[metric]]
     return Figures(
-        judge=paired.judges.get(metric, ("",))[0] or None,
+        judge=current or None,
         calls=len(scored),
         missing=len(dated) - len(scored),
         labelled=len(human),
@@ -184,13 +191,13 @@ def figures_of(
         unadjusted_because=rule.reason,
         adjusted_mean=mean and rule.adjust(mean),
         estimate=fleet,
-        agreement=agreement(human, judge),
+        agreement=agreement([label for label, _ in whole], [score for _, score in whole]),
         trend=list(_trend(dated, rule, by)),
         worst=[
             WorstCall(call_id, score, rule.adjust(score), label.score if label else None)
             for score, call_id, label in heapq.nsmallest(worst, scored)
         ],
-        notes=list(_notes([call for _, call in dated if call.score], fleet, paired.other_judges[metric])),
+        notes=list(_notes([call for _, call in dated if call.score], fleet, others)),
     )
 
 
@@ -208,22 +215,27 @@ def _trend(dated: list[tuple[date, Rated]], rule: Deviation, by: str) -> Iterato
         )
 
 
-def _notes(calls: list[Rated], fleet: Estimate | None, other_judges: int) -> Iterator[str]:
-    if other_judges:
-        yield f"Calls left out because only another judge (model, prompt or scale) scored them: {other_judges}."
+def _notes(calls: list[Rated], fleet: Estimate | None, others: list[str]) -> Iterator[str]:
+    if others:
+        names = ", ".join(sorted({name or "unnamed" for name in others})[:5])
+        yield f"Calls left out because only another judge ({names}) scored them: {len(others)}. See --judge."
     if fleet is None:
         return
     labels = [call.human for call in calls if call.human]
     draws = [label.drawn for label in labels if label.drawn]
+    last_draw = max(draws, default=date.max)
     if len(draws) < len(labels):
         yield (
             f"{len(labels) - len(draws)} of {len(labels)} labelled calls were not drawn by `quality sample`. "
             "The interval holds only if they were chosen at random."
         )
-    elif later := sum(map(max(draws).__lt__, (call.evaluated for call in calls))):
+    elif later := sum(call.evaluated > last_draw for call in calls):
         yield f"Calls scored since the last sample was drawn, for which the interval cannot vouch: {later}."
     if partly := sum(label.partly for label in labels):
-        yield f"In {partly} of {len(labels)} labelled calls, the judge's scores stand in for some labels."
+        yield (
+            f"In {partly} of {len(labels)} labelled calls, the judge's scores stand in for some labels. "
+            "That pulls people's mean and the estimate towards the judge."
+        )
     if len(labels) < len(calls) and fleet.worth_labels < 1.1 * len(labels):
         yield "The judge adds almost nothing to the estimate: the labels alone are about as precise."
 

@@ -1,8 +1,10 @@
 """What a judge is, and a user's function as one."""
 
 import inspect
+import os
+import traceback
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, NamedTuple, SupportsFloat
 
 from .extra import from_extra
@@ -18,7 +20,7 @@ class Answer(NamedTuple):
     score: float | None = None
     missing: str | None = None
     reasoning: str | None = None
-    cause: str | None = None  # of an error: a class or an HTTP status, never a message, which may quote the call
+    cause: str | None = None  # of an error: never a message, which may quote the call
 
 
 class Judge(NamedTuple):
@@ -53,11 +55,14 @@ def function_judge(function: Function, name: str | None) -> Iterator[Judge]:
                 value = portal.call(awaited, value)
             return Answer(missing="refused") if value is None else checked(value, metric)
         except Exception as error:
-            return Answer(missing="error", cause=type(error).__name__)
+            return Answer(missing="error", cause=_cause(error))
 
-    source = ""
-    if name is None:  # so that two lambdas, or a function before and after an edit, are different judges
-        with suppress(OSError, TypeError):
-            source = inspect.getsource(function)
     with start_blocking_portal() as portal:
-        yield Judge(name or str(getattr(function, "__name__", type(function).__name__)), source, ask)
+        yield Judge(name or str(getattr(function, "__name__", type(function).__name__)), "", ask)
+
+
+def _cause(error: Exception) -> str:
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    if frame.filename == __file__:
+        return f"{type(error).__name__} in calling judge(transcript, metric)"
+    return f"{type(error).__name__} at {os.path.basename(frame.filename)}:{frame.lineno}"

@@ -1,6 +1,6 @@
 """Each call's score beside people's label of it, on the five-point scale, for one judge a metric."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import date
@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ..core.errors import InputError
 from .dates import months_before
 from .deviation import Deviation, deviation
-from .metrics import DERIVED, feeds, on_five, with_derived
+from .metrics import DERIVED, SATISFACTION, feeds, on_five, with_derived
 from .records import Label, Score
 from .settings import QualitySettings
 
@@ -31,7 +31,7 @@ class Rated(NamedTuple):
     human: Human | None
     evaluated: date
     called: date | None
-    incomplete: bool  # of a derived metric: a part that other calls have was not scored for this one
+    lacks: Sequence[str]  # of user_satisfaction: the parts that were not scored
 
 
 @dataclass
@@ -40,7 +40,8 @@ class Paired:
     settings: QualitySettings
     calls: dict[str, list[Rated]] = field(default_factory=lambda: defaultdict(list))  # by metric
     judges: dict[str, Judge] = field(default_factory=dict)
-    other_judges: Counter[str] = field(default_factory=Counter)  # calls left out, by metric
+    # By metric, a judge for each call that is left out because only other judges scored it.
+    left_out: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
     @property
     def window_start(self) -> date:
@@ -62,13 +63,15 @@ def pair(scores: Iterable[Score], labels: Iterable[Label], settings: QualitySett
         if score.score is not None or score.metric not in paired.judges:  # a judge that only failed displaces none
             paired.judges[score.metric] = score.judge, score.scale
     calls: dict[str, dict[str, Score]] = defaultdict(dict)
-    others: dict[tuple[str, str], set[int]] = defaultdict(set)  # the scales of other judges' scores
+    others: dict[tuple[str, str], list[Score]] = defaultdict(list)
     for score in scores:
         if paired.judges[score.metric] == (score.judge, score.scale):
             calls[score.call_id][score.metric] = score
         else:
-            others[score.call_id, score.metric].add(score.scale)
-    paired.other_judges.update(metric for call_id, metric in others if metric not in calls.get(call_id, ()))
+            others[score.call_id, score.metric].append(score)
+    for (call_id, metric), earlier in others.items():
+        if metric not in calls.get(call_id, ()):
+            paired.left_out[metric].append(earlier[-1].judge)
 
     given: dict[str, dict[str, dict[str, Label]]] = defaultdict(lambda: defaultdict(dict))
     for label in sorted(labels, key=attrgetter("labelled_at")):
@@ -76,13 +79,19 @@ def pair(scores: Iterable[Score], labels: Iterable[Label], settings: QualitySett
         if label.score is not None and (not label.judge or not judge or label.judge == judge[0]):
             given[label.call_id][label.metric][label.labeller] = label
 
+    parts = [
+        name
+        for name in dict.fromkeys([*settings.judged, *paired.judges])
+        if name not in DERIVED and settings.enabled(name) and feeds(name, SATISFACTION, settings.weight)
+    ]
     for call_id, rows in calls.items():
         human = {}
         for metric, latest in given.get(call_id, {}).items():
             if metric in rows or metric in DERIVED:
                 scale = rows[metric].scale if metric in rows else settings.scale_of(metric)
-                human[metric] = _average(list(latest.values()), others.get((call_id, metric), set()) | {scale})
-        _add(paired, call_id, rows, human)
+                scales = {scale, *(other.scale for other in others.get((call_id, metric), ()))}
+                human[metric] = _average(list(latest.values()), scales)
+        _add(paired, call_id, rows, human, parts)
     return paired
 
 
@@ -99,7 +108,7 @@ def _average(labels: Sequence[Label], scales: set[int]) -> Human:
     return Human(fmean(values), max((label.drawn for label in labels if label.drawn), default=None))
 
 
-def _add(paired: Paired, call_id: str, rows: dict[str, Score], human: dict[str, Human]) -> None:
+def _add(paired: Paired, call_id: str, rows: dict[str, Score], human: dict[str, Human], needed: list[str]) -> None:
     weight = paired.settings.weight
     judged = {metric: on_five(row.score, row.scale) for metric, row in rows.items() if row.score}
     automatic = with_derived(judged, weight)
@@ -112,11 +121,12 @@ def _add(paired: Paired, call_id: str, rows: dict[str, Score], human: dict[str, 
             if labelled and metric in automatic and metric not in judged and metric not in human:
                 human[metric] = Human(blend[metric], labelled[0].drawn, not human.keys() >= set(parts))
     last = max(rows.values(), key=attrgetter("evaluated_at"))
-    absent = [name for name in paired.judges if name not in automatic and paired.settings.enabled(name)]
     for metric in rows.keys() | automatic.keys():
         row = rows.get(metric, last)
         called = row.called_at and row.called_at.date()
-        incomplete = metric not in judged and any(feeds(name, metric, weight) for name in absent)
+        lacks = (
+            [name for name in needed if name not in judged] if metric == SATISFACTION and metric not in judged else ()
+        )
         paired.calls[metric].append(
-            Rated(call_id, automatic.get(metric), human.get(metric), row.evaluated_at.date(), called, incomplete)
+            Rated(call_id, automatic.get(metric), human.get(metric), row.evaluated_at.date(), called, lacks)
         )

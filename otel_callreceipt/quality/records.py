@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from ..core.errors import InputError, suggest
 from .dates import order_of, parse_moment
 from .settings import QualitySettings
-from .tables import Path, Row, as_paths, folded, read_rows
+from .tables import Path, Paths, Row, as_paths, folded, read_rows
 
 VERSION = 1
 UNDATED = datetime.min.replace(tzinfo=UTC)
@@ -84,7 +84,7 @@ class Names:
         return self._spellings.setdefault(folded(name), unicodedata.normalize("NFC", name.strip()))
 
 
-def read_scores(paths: Path | Iterable[Path], settings: QualitySettings) -> list[Score]:
+def read_scores(paths: Paths, settings: QualitySettings) -> list[Score]:
     names = Names(settings.names)
 
     def parse(where: str, row: dict[str, Any], moment: _Moments) -> Iterator[Score]:
@@ -108,7 +108,7 @@ def read_scores(paths: Path | Iterable[Path], settings: QualitySettings) -> list
     return [score for path in as_paths(paths) for score in _parsed(path, parse, settings)]
 
 
-def read_labels(paths: Path | Iterable[Path], settings: QualitySettings, scored: Iterable[str] = ()) -> list[Label]:
+def read_labels(paths: Paths, settings: QualitySettings, scored: Iterable[str] = ()) -> list[Label]:
     """Files with a row for each label, or sheets with a row for each call. `scored` names further metrics."""
     names = Names([*scored, *settings.names])
 
@@ -133,6 +133,8 @@ def read_labels(paths: Path | Iterable[Path], settings: QualitySettings, scored:
         _require(row, "call_id")
         for ours, theirs in _ALIASES.items():
             row.setdefault(ours, row.get(theirs))
+        if "evaluatedat" in row and not row["labeller"]:
+            raise ValueError("this has evaluated_at and no labeller, like a judge's score; a label needs its labeller")
         call_id = parse_id(row["callid"])
         if "sample" in row:  # our sheet, whose CSV form guards an id with an apostrophe
             call_id = call_id.removeprefix("'")

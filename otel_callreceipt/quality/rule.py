@@ -9,18 +9,16 @@ from typing import Literal, NamedTuple
 from ..core.errors import InputError
 from ..runtime import read_key
 from .deviation import NOISE
-from .figures import Paths
 from .pairing import pair
 from .records import Names, read_labels, read_scores
 from .settings import AnySettings, quality_settings
+from .tables import Paths
 
 
 class Finding(NamedTuple):
     metric: str
     status: Literal["met", "broken", "open"]  # open: not enough evidence
-    minimum: float
     mean: float | None  # of the calls that have a score, with the error band added if there is one
-    scored: int
     unscored: list[str]  # pseudonyms
     below: list[tuple[str, float]]  # pseudonyms and scores under the minimum, lowest first
     message: str
@@ -40,8 +38,6 @@ class QualityRule:
             self._minimums = [(names.known(name), minimum) for name, minimum in minimums.items()]
         except ValueError as error:
             raise InputError(f"min_quality: {error}") from None
-        if wrong := [name for name, minimum in self._minimums if not 1 <= minimum <= 5]:
-            raise InputError(f"min_quality: {wrong[0]} must be from 1 to 5")
         self._ids = {row.call_id for row in rows}
         # A clock that runs ahead on the scoring machine must not hide the newest scores behind older ones.
         as_of = max([datetime.now(UTC), *(row.evaluated_at for row in rows)]).date()
@@ -63,11 +59,14 @@ class QualityRule:
         return [self._check(metric, minimum, wanted, known) for metric, minimum in self._minimums]
 
     def _check(self, metric: str, minimum: float, calls: set[str], pseudonyms: dict[str, str]) -> Finding:
-        scores = {}
+        scores, lacks, seen = {}, set[str](), False
         for call in self._paired.calls.get(metric, ()):
             name = call.call_id if call.call_id in calls else pseudonyms.get(call.call_id, "")
-            if name in calls and call.score and not call.incomplete:
-                scores[name] = call.score
+            if name in calls:
+                seen = True
+                lacks.update(call.lacks)
+                if call.score and not call.lacks:
+                    scores[name] = call.score
         rule, total, unscored = self._paired.deviation(metric), math.fsum(scores.values()), sorted(calls - set(scores))
         mean = rule.adjust(total / len(scores)) if scores else None
         status: Literal["met", "broken", "open"] = "open" if unscored or not calls else "met"
@@ -77,8 +76,10 @@ class QualityRule:
         message = f"{metric} has no score" if mean is None else f"{metric} averages {mean:.3f}"
         message += f" with the error band of {rule.band:+.3f}" if rule.band and scores else ""
         message += f", minimum {minimum:g}; {len(scores)} of {len(calls)} calls are scored"
-        if self._ids and calls and not scores:
+        if not self._ids:
+            message += " (give their scores with --scores)"
+        elif lacks:
+            message += f" (it also needs {', '.join(sorted(lacks))}: score them, or set enabled = false)"
+        elif calls and not seen and self._paired.calls.get(metric):
             message += " (is the key the one that the agent used?)"
-        return Finding(
-            metric, status, minimum, mean, len(scores), unscored, sorted(below, key=lambda b: b[::-1]), message
-        )
+        return Finding(metric, status, mean, unscored, sorted(below, key=lambda b: b[::-1]), message)

@@ -32,7 +32,7 @@ class Scored:
 
     scores: list[Score]
     reused: int
-    errors: Counter[str]  # by class or HTTP status
+    errors: Counter[str]  # by cause
     settings: QualitySettings
 
     @property
@@ -68,13 +68,15 @@ def score(
     transcripts: Files, or the objects that they would hold.
     out: A file of JSON lines. Each answer is added as it arrives, and those that it holds are not asked for again.
     judge: A function of a transcript and a metric, sync or async, in place of the settings' endpoint.
-    judge_name: Stands for that function, in place of its name and source. Change it when its behaviour changes.
+    judge_name: Stands for that function in `out`, which needs it. Change it when the function's behaviour changes.
     retry_missing: Ask again where an earlier answer was a refusal or invalid.
     keep_reasoning: Write the model's reasoning, which may quote the call, to `out`. It never goes on a span.
     export: Send `call_quality` spans to the destination in the environment, or add them to this file.
     ledger: Holds the key of the calls' pseudonyms, if `CALLRECEIPT_SECRET` is not set.
     progress: Called with the number of answers so far, and the number needed.
     """
+    if judge and out and not judge_name:
+        raise InputError("give a judge_name, such as 'brevity-1': answers in `out` are reused while it is the same")
     chosen = quality_settings(settings)
     calls, asked = read_transcripts(transcripts), _metrics(metrics, chosen)
     if out and not isinstance(export, bool) and os.path.realpath(out) == os.path.realpath(export):
@@ -96,7 +98,7 @@ def score(
                     work.append((call, metric))
                     continue
                 if row is not held[row[:2]]:  # back to an earlier judge or transcript, which readers must see
-                    write(row := row._replace(evaluated_at=_now()), None)
+                    write(row := row._replace(evaluated_at=datetime.now(UTC)), None)
                 rows[row[:2]] = row
         # What has failed before goes last, so that a few bad calls cannot stop every run at the same place.
         work.sort(key=lambda job: (job[0].call_id, job[1].name, names[job[1]], job[0].digest) in reusable)
@@ -105,7 +107,9 @@ def score(
 
         def keep(call: Transcript, metric: Metric, answer: Answer) -> None:
             facts = metric.scale, names[metric], call.called_at, answer.missing, call.digest
-            row = rows[call.call_id, metric.name] = Score(call.call_id, metric.name, answer.score, _now(), *facts)
+            row = rows[call.call_id, metric.name] = Score(
+                call.call_id, metric.name, answer.score, datetime.now(UTC), *facts
+            )
             write(row, answer.reasoning if keep_reasoning else None)
             errors.update(filter(None, [answer.cause]))
             if progress:
@@ -118,23 +122,14 @@ def score(
     return result
 
 
-def _now() -> datetime:
-    return datetime.now(UTC)
-
-
 def _metrics(wanted: Sequence[str], settings: QualitySettings) -> list[Metric]:
     """The judged metrics that were named or that a named one is worked out from; else all that are enabled."""
     named = choose_metrics(wanted, settings.names, settings) if wanted else []
-    derived = [name for name in named if name in DERIVED]
-    names = [
-        name
-        for name in settings.names
-        if name not in DERIVED
-        and (
-            name in named
-            or (settings.enabled(name) and (not named or any(feeds(name, each, settings.weight) for each in derived)))
-        )
-    ]
+
+    def needed(name: str) -> bool:
+        return not named or any(feeds(name, each, settings.weight) for each in named if each in DERIVED)
+
+    names = [name for name in settings.judged if name in named or (settings.enabled(name) and needed(name))]
     if not names:
         raise InputError("every metric is turned off in [quality]")
     return [settings.metric(name) for name in names]
@@ -177,7 +172,7 @@ def _ask_all(
                     keep(*job, answer)
                     errors_in_a_row = errors_in_a_row + 1 if answer.cause else 0
                     if errors_in_a_row >= GIVE_UP_AFTER:
-                        raise ConfigError(f"the judge failed {GIVE_UP_AFTER} times in a row ({answer.cause})")
+                        raise ConfigError(f"the judge failed {GIVE_UP_AFTER} times in a row: {answer.cause}")
         except BaseException:
             stop.set()
             raise

@@ -80,6 +80,10 @@ class QualitySettings(Table):
         """Every metric that these settings know, in the order of a report."""
         return [*BUILT_IN[:-1], *(name for name in self.metrics if name not in BUILT_IN), BUILT_IN[-1]]
 
+    @property
+    def judged(self) -> list[str]:
+        return [name for name in self.names if name not in DERIVED]
+
     def weight(self, name: str) -> float:
         return metric.weight if (metric := self.metrics.get(name)) else 1.0
 

@@ -11,12 +11,12 @@ from urllib.parse import quote
 
 from ..core.errors import InputError
 from .extra import from_extra
-from .figures import Paths, as_day, choose_metrics, in_range, scores_of
+from .figures import as_day, choose_metrics, in_range, scores_of
 from .metrics import Metric
 from .pairing import pair
 from .records import draw_mark
 from .settings import AnySettings, quality_settings
-from .tables import Path, is_workbook
+from .tables import Path, Paths, is_workbook
 
 _LEADING = ("call_id", "link", "labeller")
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*+"

@@ -18,6 +18,7 @@ from ..core.files import read_text
 from .extra import from_extra
 
 Path = str | os.PathLike[str]
+Paths = Path | Iterable[Path]
 Row = tuple[str, dict[str, Any]]  # where it is, for messages; and its values by folded column name
 
 LIMIT_MIB = 512
@@ -33,7 +34,7 @@ def folded(name: str) -> str:
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold()))
 
 
-def as_paths(paths: Path | Iterable[Path]) -> list[Path]:
+def as_paths(paths: Paths) -> list[Path]:
     return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
 
 

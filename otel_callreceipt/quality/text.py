@@ -7,7 +7,7 @@ from .scoring import Scored
 
 _MISSING = {
     "refused": "the judge declined; --retry-missing asks again",
-    "invalid": "the answer was not a score; --retry-missing asks again",
+    "invalid": "the answer was cut off, or not the JSON that was asked for; --retry-missing asks again",
     "too_long": "the transcript exceeds the model's context or max_characters, and is never cut",
     "no_conversation": "the caller said nothing",
     "error": "the request failed; run this again to retry",
@@ -16,7 +16,7 @@ _MISSING = {
 
 def score_lines(result: Scored, out: str) -> Iterator[str]:
     scored, calls = sum(row.score is not None for row in result.scores), len({row.call_id for row in result.scores})
-    yield f"{scored} of {len(result.scores)} scores for {calls} calls are in {out}; {result.reused} answers were reused"
+    yield f"{scored} of {len(result.scores)} scores are in {out} (calls: {calls}, answers reused: {result.reused})"
     for reason, count in result.missing.items():
         first = next(row.call_id for row in result.scores if row.score is None and (row.missing or "invalid") == reason)
         causes = f" ({', '.join(result.errors)})" if reason == "error" else ""

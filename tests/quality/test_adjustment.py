@@ -122,6 +122,21 @@ def test_a_rescored_call_is_compared_with_the_new_judge():
         figures([*scores, scored("a", 3, judge="new", scale=3)], [labelled("a", 3)])
 
 
+def test_an_earlier_judge_is_named_and_is_not_taken_for_one_with_a_longer_name():
+    scores = [scored("a", 2, at="2026-05-01", judge="big#1"), scored("b", 5, judge="big-mini#1")]
+    assert "another judge (big)" in figures(scores)["coherence"].notes[0]
+    assert [figures(scores, judge=name)["coherence"].auto_mean for name in ("big", "big#1")] == [2, 2]
+    assert "(big#1)" in figures([scores[0], scored("b", 5, judge="big#2")])["coherence"].notes[0]
+
+
+def test_a_judge_gets_no_credit_for_agreeing_with_its_own_scores():
+    scores = [scored(f"c{n}", n, metric) for n in (1, 3, 5) for metric in ("coherence", "truthfulness")]
+    labels = [labelled(f"c{n}", 3) for n in (1, 3, 5)]
+    assert figures(scores, labels)["user_satisfaction"].agreement is None
+    labels += [labelled(f"c{n}", 6 - n, "truthfulness") for n in (1, 3, 5)]
+    assert figures(scores, labels)["user_satisfaction"].agreement.correlation == pytest.approx(-1)
+
+
 def test_float_noise_is_a_tie():
     weights = {
         "metrics": {"coherence": {"weight": 0.1}, "truthfulness": {"weight": 0.2}, "conciseness": {"weight": 0.3}}
@@ -159,6 +174,7 @@ def test_the_terminal_report(cli):
     assert ["coherence", "40", "35", "+1.00", "-1.00", "+0.07", "+0.07", "0.00", "-"] in shown
     assert ["2026-06-15", "76", "2.97", "3.04", "1.97", "3.97", "3.07"] in shown
     assert ["bad-call", "1.00", "1.07", "-"] in shown
+    assert "bad-call" in cli("quality", "report", "s.csv", "--as-of", AS_OF, "--worst", 1).stdout
     assert "No score falls from" in cli("quality", "report", "s.csv", "--as-of", "2030-01-01").stdout
     refused = cli("quality", "report", "s.csv", "--metric", "coherense")
     assert (refused.returncode, "did you mean 'coherence'" in refused.stderr) == (2, True)

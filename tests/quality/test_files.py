@@ -88,6 +88,7 @@ def test_an_ambiguous_or_damaged_file_gives_a_message(text, message):
         ("call_id,coherence\na,4\na,2", "line 3: a second coherence label .* Name the labeller"),
         ("call_id,truthfulness,Coherense\na,4,2", "did you mean 'coherence'"),
         ("call_id,coherence (1-3)\na,4", "from 1 to 3"),
+        ("call_id,metric,score,evaluated_at\na,coherence,4,2026-06-14", "like a judge's score"),
         ("call_id,opinion\na,4", "a column named after each metric"),
     ],
 )

@@ -32,7 +32,7 @@ def test_a_call_is_scored_on_every_metric_once(cli, server, monkeypatch):
     rows = lines("scores.jsonl")
     assert all(row["score"] in range(1, row["scale"] + 1) and "reasoning" in row for row in rows)
     assert sorted(row["scale"] for row in rows) == [3, 5, 5, 5, 5, 5, 5]
-    assert "7 answers were reused" in cli(*arguments).stdout
+    assert "answers reused: 7" in cli(*arguments).stdout
     assert [each.calls for each in quality.report("scores.jsonl").metrics.values()] == [1] * 9
 
 

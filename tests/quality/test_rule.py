@@ -1,8 +1,10 @@
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 
 from otel_callreceipt.core.errors import InputError
+from otel_callreceipt.quality.metrics import JUDGED
 from otel_callreceipt.quality.rule import QualityRule
 from otel_callreceipt.runtime import read_key
 from tests.quality.support import scored, with_gaps, write
@@ -33,10 +35,24 @@ def test_missing_scores_never_meet_the_rule(scores, calls, status):
     assert check([scored(call, score) for call, score in scores.items()], calls).status == status
 
 
-def test_satisfaction_with_a_part_missing_is_no_evidence():
-    scores = [scored("a", 5), scored("a", None, "truthfulness")]
-    assert check(scores, "a", {"user_satisfaction": 4}).status == "open"
-    assert check([*scores, scored("a", 4, "truthfulness")], "a", {"user_satisfaction": 4}).status == "met"
+@pytest.mark.parametrize("failed", [[], [scored("a", None, "truthfulness")]])
+@pytest.mark.parametrize("waiver", ["enabled = false", "weight = 0"])
+def test_satisfaction_with_a_part_missing_or_never_asked_for_is_no_evidence(failed, waiver):
+    scores = [scored("a", 5, metric) for metric in JUDGED if metric != "truthfulness"] + failed
+    minimum = {"user_satisfaction": 4}
+    finding = check(scores, "a", minimum)
+    assert (finding.status, "also needs truthfulness:" in finding.message) == ("open", True)
+    assert check([*scores, scored("a", 4, "truthfulness")], "a", minimum).status == "met"
+    assert check([scored("a", 4, "user_satisfaction")], "a", minimum).status == "met"
+    Path("callreceipt.toml").write_text(f"[quality.metrics.truthfulness]\n{waiver}")
+    assert check(scores, "a", minimum).status == "met"
+
+
+def test_an_open_rule_blames_the_key_only_when_no_call_matches():
+    assert "--scores" in check([], "a").message
+    assert "the key" in check([scored("b", 5)], "a").message
+    assert "the key" not in check([scored("a", None)], "a").message
+    assert "the key" not in check([scored("a", 5, "truthfulness")], "a").message
 
 
 def test_scores_of_an_earlier_judge_or_transcript_are_no_evidence():
@@ -58,7 +74,6 @@ def test_scores_may_name_calls_by_pseudonym():
     assert check([scored(read_key().pseudonym("a"), 5)], "a").status == "met"
 
 
-@pytest.mark.parametrize(("minimums", "message"), [({"coherense": 4}, "did you mean"), ({"coherence": 0.9}, "1 to 5")])
-def test_a_rule_that_could_not_work_is_refused(minimums, message):
-    with pytest.raises(InputError, match=message):
-        QualityRule(minimums)
+def test_a_misspelt_metric_is_refused():
+    with pytest.raises(InputError, match="did you mean"):
+        QualityRule({"coherense": 4})

@@ -1,6 +1,8 @@
 import asyncio
 import logging
+import re
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -15,6 +17,8 @@ from otel_callreceipt.quality.metrics import BUILT_IN
 from tests.quality.support import Endpoint, chat, completion, lines, write
 
 ONE = {"metrics": ["coherence"]}
+# A shell starts its background jobs with SIGINT ignored, and they pass that on.
+START = "import signal; signal.signal(2, signal.default_int_handler); from otel_callreceipt.cli import main; main()"
 
 
 def error(status, **fields):
@@ -29,7 +33,7 @@ def test_every_metric_and_ones_own_are_scored_and_reported(cli, endpoint):
     endpoint.reply = lambda request: completion('{"reason": "Because.", "score": 2}')
     result = cli("quality", "score", write("t.jsonl", [chat("a"), chat("b")]))
     assert (result.returncode, len(endpoint.requests)) == (0, 16)
-    assert "16 of 16 answers" in result.stderr
+    assert "16 of 16 done" in result.stderr
     (own, _) = (request for request in endpoint.requests if "frustration" in request["messages"][1]["content"])
     assert own["response_format"]["json_schema"]["schema"]["properties"]["score"]["enum"] == [1, 2, 3]
     assert (own["temperature"], own["seed"]) == (0, 7)
@@ -110,7 +114,7 @@ def test_a_broken_judge_stops_the_run_and_bad_calls_do_not_block_the_next(endpoi
     calls = [chat(n, "poison" if n < 20 else "fine") for n in range(30)]
     endpoint.reply = lambda request: error(500) if "poison" in str(request) else completion()
     for asked in (20, 50):
-        with pytest.raises(ConfigError, match=r"20 times in a row \(HTTP 500\)"):
+        with pytest.raises(ConfigError, match=r"20 times in a row: HTTP 500"):
             quality.score(calls, settings=endpoint.settings(concurrency=1), out="s.jsonl", **ONE)
         assert len(endpoint.requests) == asked
     assert quality.report("s.jsonl").metrics["coherence"].calls == 10
@@ -129,10 +133,10 @@ def test_an_interrupted_run_goes_on_without_paying_twice(cli, endpoint, how):
         return completion()
 
     endpoint.reply = reply
-    # A shell starts its background jobs with SIGINT ignored, and they pass that on.
-    start = "import signal; signal.signal(2, signal.default_int_handler); from otel_callreceipt.cli import main; main()"
-    process = subprocess.Popen([sys.executable, "-c", start, *arguments], stderr=subprocess.DEVNULL)
-    assert process.wait(100) != 0
+    process = subprocess.Popen([sys.executable, "-c", START, *arguments], stderr=subprocess.PIPE, text=True)
+    said = process.communicate(timeout=100)[1]
+    assert process.returncode != 0
+    assert ("Run this again to go on" in said) == (how == signal.SIGINT)
     with open("scores.jsonl", "a") as file:
         file.write('{"format_version": 1, "call_id": "2", "met')
     assert cli(*arguments).returncode == 0
@@ -165,7 +169,7 @@ def test_only_what_has_changed_is_asked_again(endpoint):
 def test_a_file_that_is_not_scores_is_left_alone(content):
     Path("out.jsonl").write_text(content)
     with pytest.raises(InputError, match=r"out\.jsonl"):
-        quality.score(chat("a"), judge=lambda transcript, metric: 3, out="out.jsonl")
+        quality.score(chat("a"), judge=lambda transcript, metric: 3, judge_name="j", out="out.jsonl")
     assert Path("out.jsonl").read_text() == content
 
 
@@ -187,16 +191,62 @@ def test_a_function_can_judge():
         result = quality.score(chat("a"), judge=judge)
         expected = {"intent_accuracy": 4, "slot_filling": 2.5, "request_completion": 2.5, "user_satisfaction": 3}
         assert result.calls == {"a": expected}
-        assert (result.missing, result.errors) == ({"refused": 1, "invalid": 2, "error": 2}, {"KeyError": 2})
+        assert result.missing == {"refused": 1, "invalid": 2, "error": 2}
+        assert re.fullmatch(r"KeyError at test_scoring\.py:\d+", *result.errors)
     assert len(loops) == 1
     parts = quality.score(chat("a"), judge=later, metrics=["Request completion"]).scores
     assert [row.metric for row in parts] == ["intent_accuracy", "slot_filling"]
 
 
-def test_another_function_is_another_judge():
-    first = quality.score(chat("a"), judge=lambda transcript, metric: 2, out="s.jsonl", **ONE)
-    second = quality.score(chat("a"), judge=lambda transcript, metric: 5, out="s.jsonl", **ONE)
-    assert (first.scores[0].score, second.scores[0].score, second.reused) == (2, 5, 0)
+def test_a_function_needs_a_name_before_its_answers_are_reused():
+    def run(score, name):  # every one of these functions has the same name and source
+        return quality.score(chat("a"), judge=lambda *_: score, judge_name=name, out="s.jsonl", **ONE)
+
+    with pytest.raises(InputError, match="give a judge_name"):
+        run(2, None)
+    assert [(r.scores[0].score, r.reused) for r in (run(2, "v1"), run(5, "v2"), run(5, "v2"))] == [
+        (2, 0),
+        (5, 0),
+        (5, 1),
+    ]
+
+
+def test_a_function_with_the_wrong_parameters_is_told_so():
+    result = quality.score(chat("a"), judge=lambda transcript: 3, metrics="coherence")
+    assert result.errors == {"TypeError in calling judge(transcript, metric)": 1}
+
+
+def test_a_judge_that_is_not_running_stops_the_run_at_once():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{unused.getsockname()[1]}/v1"
+        with pytest.raises(ConfigError, match=f"cannot connect to the judge at {url}"):
+            quality.score(
+                chat("a"), settings=quality.QualitySettings(endpoint=url, model="m", retries=0), out="s.jsonl"
+            )
+    assert lines("s.jsonl") == []
+
+
+@pytest.mark.parametrize(("status", "advice"), [(400, "json_schema"), (429, "lower the concurrency")])
+def test_a_failure_says_what_to_try(endpoint, status, advice):
+    endpoint.reply = lambda request: error(status)
+    (cause,) = quality.score(chat("a"), settings=endpoint.settings(), **ONE).errors
+    assert advice in cause
+
+
+def test_a_second_interrupt_does_not_wait_for_a_slow_judge(endpoint):
+    asked, over = threading.Event(), threading.Event()
+    endpoint.reply = lambda request: (asked.set(), over.wait(100), completion())[2]
+    arguments = "quality", "score", write("t.jsonl", [chat("a")]), "--endpoint", endpoint.url, "--model", "m"
+    with subprocess.Popen([sys.executable, "-c", START, *arguments], stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert asked.wait(100)
+            process.send_signal(signal.SIGINT)
+            assert "Ctrl-C again" in process.stderr.readline()
+            process.send_signal(signal.SIGINT)
+            assert process.wait(50) == -signal.SIGINT
+        finally:
+            over.set()
 
 
 def test_there_is_no_default_endpoint(endpoint, monkeypatch):
