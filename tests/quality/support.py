@@ -2,6 +2,7 @@
 
 import csv
 import json
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -72,6 +73,10 @@ class Endpoint(ThreadingHTTPServer):
 
     def settings(self, **more):
         return quality.QualitySettings(**{"endpoint": self.url, "model": "m", "retries": 0, **more})
+
+    def handle_error(self, request, address):
+        if not isinstance(sys.exception(), ConnectionError):  # some tests kill the client
+            super().handle_error(request, address)
 
     def __exit__(self, *details):
         self.shutdown()
