@@ -12,6 +12,7 @@ from .audio import AUDIO_GATES, AgentAudio, CallerAudio, from_alaw, from_mulaw
 from .audio.samples import Pcm
 from .sockets import Attachment, Options, methods_of, phone_lines, read_message
 
+_STARTED = "input_audio_buffer.speech_started"
 _PCM: tuple[Callable[[bytes], Pcm], int] = (bytes, 24000)
 _FORMATS = {
     "audio/pcm": _PCM, "audio/pcmu": (from_mulaw, 8000), "audio/pcma": (from_alaw, 8000),
@@ -35,9 +36,10 @@ class Realtime(Attachment):
         self._methods = None if hasattr(connection, "send_audio") else methods_of(connection)
         self._format: Any = "audio/pcm"
         self._detection: dict[str, Any] = {}  # the session's turn detection, once the server has stated it
+        self._noticed: dict[str, float] = {}  # when the server noticed each item of speech not yet transcribed
         self._lock = threading.Lock()  # guards the agent's audio, which a sound device's thread may report
         self._playing_from: float | None = None  # by the server's output buffer
-        self._connected = self._on_phone = self._has_samples = self._has_playback = False
+        self._connected = self._on_phone = self._has_samples = self._has_playback = self._ended = False
 
     def played(self, pcm: Pcm, rate: int = 24000, *, at: float | None = None, interruptible: bool = True) -> None:
         """Say that 16-bit audio was handed to the speaker, to play at `at` or behind what is queued there."""
@@ -54,7 +56,7 @@ class Realtime(Attachment):
     async def _attach(self) -> None:
         await self._enter_call(self._call_id)
         self._caller, self._agent, self._offsets = CallerAudio(self.call), AgentAudio(self.call), _Offsets(self.call)
-        self._undo.callback(self._guard(self._end))
+        self._at_the_end(self._guard(self._end))
         self._phone()
         received, sent = self._guard(self._received), self._guard(self._sent)
         if self._methods is None:
@@ -102,32 +104,35 @@ class Realtime(Attachment):
             self._caller.feed(decode(audio), rate)
 
     def _received(self, raw: object) -> None:
-        event, phone, now = read_message(raw), self._phone(), self._now()
-        kind = event.get("type")
+        event, now = read_message(raw), self._now()
+        kind, line = event.get("type"), self._phone() or (self._caller if self._has_samples else None)
         if kind in ("session.created", "session.updated"):
-            settings = _input_settings(event["session"])
-            self._detection = settings.get("turn_detection") or {}
-            if kind == "session.updated" or self._format == "audio/pcm":
-                self._format = settings.get("format") or self._format
-            if kind == "session.created":  # a reconnection starts the offsets again
-                self._offsets.record()
-        elif kind == "input_audio_buffer.speech_started" and self._detection.get("interrupt_response") is not False:
-            if phone or self._has_samples:
-                (phone or self._caller).interrupted()
-            elif not self._on_phone:
-                self.call.interrupted()
+            self._configured(_input_settings(event["session"]), new=kind == "session.created")
+        elif line and kind == _STARTED:
+            self._noticed[event["item_id"]] = now
+            if self._detection.get("interrupt_response") is not False:
+                line.interrupted()
+        elif line and kind == "conversation.item.input_audio_transcription.completed":
+            if (noticed := self._noticed.pop(event["item_id"], None)) is not None and event["transcript"].strip():
+                line.words(noticed)
         if self._on_phone:
             return
-        if kind in ("input_audio_buffer.speech_started", "input_audio_buffer.committed") and not self._connected:
+        if kind in (_STARTED, "input_audio_buffer.committed") and not self._connected:
             self._connected = True  # an open socket reaches only the model; this shows that a caller is there
             self.call.connected()
-        if kind in ("input_audio_buffer.speech_started", "input_audio_buffer.speech_stopped"):
-            if not self._has_samples:
-                self._offsets.add(event, self._detection, now)
+        if kind in (_STARTED, "input_audio_buffer.speech_stopped") and not line:
+            self._offsets.add(event, self._detection, now)
         elif kind == "output_audio_buffer.started" and self._playing_from is None:
             self._has_playback, self._playing_from = True, now
         elif kind in ("output_audio_buffer.stopped", "output_audio_buffer.cleared"):
             self._buffer_stopped(now)
+
+    def _configured(self, settings: dict[str, Any], *, new: bool) -> None:
+        self._detection = settings.get("turn_detection") or {}
+        if not new or self._format == "audio/pcm":  # a new session's default must not undo an update on its way
+            self._format = settings.get("format") or self._format
+        if new:  # a reconnection starts the offsets again
+            self._offsets.record()
 
     def _buffer_stopped(self, at: float) -> None:
         if self._playing_from is not None:
@@ -136,9 +141,9 @@ class Realtime(Attachment):
         self._playing_from = None
 
     def _end(self) -> None:
-        if self._phone() or self._on_phone:
+        if self._ended or self._phone() or self._on_phone:
             return
-        at = self._now()
+        self._ended, at = True, self._now()
         self._buffer_stopped(at)
         self._caller.close(at)
         with self._lock:
@@ -168,11 +173,13 @@ class _Offsets:
         padding, silence = detection.get("prefix_padding_ms"), detection.get("silence_duration_ms")
         if detection.get("type") != "server_vad" or padding is None or silence is None or len(self._edges) > MAX_EVENTS:
             self._lost = True  # semantic_vad waits as long as it sees fit, and does not say how long that was
-        elif event["type"] == "input_audio_buffer.speech_started":
+        elif event["type"] == _STARTED:
             # At the very start there is no room for all of the padding.
             offset = event["audio_start_ms"]
             self._edges.append((True, (offset + padding if offset else 0) / 1000))
             self._origin = min(self._origin, at - self._edges[-1][1])
+            if detection.get("interrupt_response") is not False:
+                self._call.interrupted(at=at)
         else:
             self._edges.append((False, (event["audio_end_ms"] - silence) / 1000))
             self._origin = min(self._origin, at - event["audio_end_ms"] / 1000)

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from .. import runtime
 from ..core.policy import Policy
-from ..tracing.call import Call, current_call
+from ..tracing.call import Call, active, assigned, current_call
 from .audio import CallerAudio, load_model
 from .guard import Guard
 
@@ -75,13 +75,20 @@ class Attachment:
         await self._undo.__aexit__(kind, error, traceback)
 
     async def _enter_call(self, call_id: str | None) -> None:
-        """Borrow the current call if it has this id, or if there is no id. Otherwise start one, and end it on exit."""
-        outer = current_call()
-        if outer and (call_id is None or outer.id == outer.hub.key.pseudonym(str(call_id))):
-            self.call = outer
+        """Borrow the open call with this id, or the current one if there is no id. Else start one, and own it."""
+        hub = runtime.current().hub
+        opened = current_call() if call_id is None else hub.find(hub.key.pseudonym(str(call_id)))[1]
+        if opened and not opened.closing:
+            self.call = opened
+            self._undo.enter_context(assigned(active, opened))
         else:
             self.call = await self._undo.enter_async_context(runtime.call(call_id or "", **self._options))
         self._guard = Guard(self.call)
+
+    def _at_the_end(self, flush: Callable[[], None]) -> None:
+        """Edges are held back for a moment, so they are flushed when the block ends or the call does."""
+        self._undo.callback(flush)
+        self.call.before_closing.append(flush)
 
     def _now(self) -> float:
         return self.call.hub.clock.monotonic()

@@ -52,10 +52,10 @@ class MediaStream(Attachment):
                 start = message["start"] if isinstance(message.get("start"), dict) else {}
                 call_id = start.get("callSid") or ""
         await self._enter_call(call_id)
-        self._undo.callback(self._end, None)
         self._caller = phone_lines[self.call] = CallerAudio(self.call)
         self._undo.callback(phone_lines.pop, self.call, None)
         self._playout = Playout(AgentAudio(self.call))
+        self._at_the_end(lambda: self._end(None))
         self._receive = self._replace(self._socket, self._methods[0], self._receiving)
         self._send = self._replace(self._socket, self._methods[1], self._sending)
         self._close = self._replace(self._socket, "close", self._closing)

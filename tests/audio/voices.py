@@ -37,12 +37,14 @@ def say(text, rate=8000, voice="en-us"):
 
 
 def noise(count, rate, level, kind="white", seed=0):
-    """`level` is the standard deviation. `hum` is rumble with mains hum on top."""
+    """`level` is the standard deviation. `hum` is rumble with mains hum on top, and `swell` rises and falls."""
     sound = np.random.default_rng(seed).normal(0, 1, count)
     if kind == "hum":
         spectrum = np.fft.rfft(sound) / np.sqrt(np.fft.rfftfreq(count, 1 / rate) + 30)
         sound = np.fft.irfft(spectrum, count)
         sound = sound / sound.std() + np.sin(np.arange(count) * 2 * np.pi * 120 / rate)
+    elif kind == "swell":
+        sound *= 1 + 0.3 * np.sin(np.arange(count) * 5 / rate)
     return sound / sound.std() * level
 
 

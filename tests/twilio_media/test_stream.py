@@ -204,3 +204,11 @@ async def test_attaching_after_start_was_read_needs_the_id(clock, options, verdi
 def test_something_that_is_not_a_socket():
     with pytest.raises(TypeError, match="needs an async websocket"):
         twilio_media.attach("CA1")
+
+
+async def test_an_application_that_closes_the_call_itself_loses_no_edge(clock):
+    async def close(stream, socket):
+        stream.call.close()
+
+    receipt = await converse(Line(clock, caller(seconds=6)), (4.5, speech()), (4.6, close))
+    assert receipt["verdict"] == "slow_response"

@@ -14,7 +14,6 @@ from .tape import Tape
 _START, _CONTINUE = 0.5, 0.3  # probabilities of speech
 _LEAST_WINDOWS = 3  # fewer make a click
 _SILENT_WINDOWS = 10  # this many end the speech
-_REACH = 0.6  # seconds by which a voice detector's edge may be off
 
 
 class Edge(NamedTuple):
@@ -28,6 +27,8 @@ class Refiner:
 
     Edges alternate, in time order. Each comes out about a second after it happened, once what follows is known.
     """
+
+    reach = 0.6  # seconds by which a rough edge may be off. A sound that runs on for longer is something else.
 
     def __init__(self, rate: int) -> None:
         self.tape = Tape(rate)
@@ -70,7 +71,7 @@ class Refiner:
                 if not edge.started and self._rough and position > self._rough[0][0]:
                     self._rough.popleft()  # the speech runs on into the next start, so it never stopped
                     continue
-                if abs((time := self.tape.time_of(position)) - edge.time) <= _REACH:
+                if abs((time := self.tape.time_of(position)) - edge.time) <= self.reach:
                     edge = Edge(time, edge.started)
             self._latest = max(edge.time, self._latest + 0.001)
             edges.append(edge._replace(time=self._latest))
@@ -79,6 +80,8 @@ class Refiner:
 
 class SpeechDetector(Refiner):
     """Finds the rough edges itself."""
+
+    reach = 0.3
 
     def __init__(self, rate: int) -> None:
         super().__init__(rate)

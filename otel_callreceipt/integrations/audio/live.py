@@ -4,6 +4,7 @@ Every time is a `time.monotonic()` value, and defaults to now. Use each object f
 before the call ends, as edges are recorded some time after they happen.
 """
 
+from bisect import bisect_right
 from collections import deque
 from math import inf
 from typing import NamedTuple
@@ -22,6 +23,13 @@ HOLE_SECONDS = 0.35  # a shorter silence is part of the speech
 _CUT_SECONDS = 3  # how late a cut may be reported
 _BREAK_SECONDS = 1  # a line that delivers nothing for this long was muted, or is push-to-talk
 NOTICE_SECONDS = 1  # how long after speech an interruption may be put down to it
+_WORDS_SECONDS = 2  # and how long after it a transcript may come
+
+
+def near_speech(edges: list[float], time: float, within: float = NOTICE_SECONDS) -> bool:
+    """Whether a time falls in speech or just after it, given the times of its starts and stops in turn."""
+    passed = bisect_right(edges, time)
+    return passed % 2 == 1 or (passed > 0 and time - edges[passed - 1] <= within)
 
 
 class _Voice:
@@ -41,8 +49,9 @@ class CallerAudio(_Voice):
         self._detect = detect
         self._line = Refiner(8000)  # empty, until a frame gives the rate
         self._fed_at = -inf
-        self._spoke_until = -inf  # infinite during speech
-        self._declared: deque[float] = deque(maxlen=1000)
+        self._times: list[float] = []  # of the edges so far
+        self._declared: list[float] = []
+        self._words: list[float] = []
 
     def feed(self, pcm: Pcm, rate: int, *, channels: int = 1, at: float | None = None) -> None:
         """Take the next frame, whose last sample arrived at `at`."""
@@ -75,11 +84,19 @@ class CallerAudio(_Voice):
         """
         self._declared.append(self._time(at))
 
+    def words(self, at: float | None = None) -> None:
+        """The runtime made out words in this line, just before `at`. If no speech is found there, a turn was missed."""
+        self._words.append(self._time(at))
+
     def close(self, at: float | None = None) -> None:
         with self._guard:
             if not self._closed:
-                self._record(self._line.finish(self._time(at)))
-                self._declare(inf)
+                self._record(self._line.finish(end := self._time(at)))
+                for time in self._declared:
+                    if near_speech(self._times, time):
+                        self._call.interrupted(at=time)
+                if not all(near_speech(self._times, time, _WORDS_SECONDS) for time in self._words if time <= end):
+                    self._call.missing(*AUDIO_GATES)
         self._closed = True
         self._line = Refiner(8000)  # drops the audio
 
@@ -92,15 +109,9 @@ class CallerAudio(_Voice):
 
     def _record(self, edges: list[Edge]) -> None:
         for edge in () if self._closed else edges:
-            self._declare(edge.time)
-            self._spoke_until = inf if edge.started else edge.time
+            self._times.append(edge.time)
             kind = "user.speech.started" if edge.started else "user.speech.stopped"
             self._call.record(kind, at=edge.time, basis="audio" if edge.from_samples else "runtime")
-
-    def _declare(self, before: float) -> None:
-        while self._declared and self._declared[0] < before:
-            if (at := self._declared.popleft()) <= self._spoke_until + NOTICE_SECONDS:
-                self._call.interrupted(at=at)
 
 
 def audible(samples: Samples, rate: int) -> list[tuple[float, float]]:

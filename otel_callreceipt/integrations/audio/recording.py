@@ -1,5 +1,7 @@
 """A call's speech and playback edges from a recording that has each party on a channel of its own."""
 
+import os
+import re
 import shutil
 import sys
 import tempfile
@@ -18,7 +20,7 @@ from ...core.errors import InputError
 from ...core.events import KINDS, TERMINAL, Event, in_order, parse_events
 from ...core.stream import Stream
 from .detector import Edge, SpeechDetector
-from .live import AUDIO_GATES, NOTICE_SECONDS
+from .live import AUDIO_GATES, NOTICE_SECONDS, near_speech
 from .refine import is_cut
 from .samples import MAX_RATE, MIN_RATE, Samples
 
@@ -46,8 +48,13 @@ def read_recording(
         raise InputError(f"{path}: an offset needs a provider's record of the call, and is at most {MAX_HOURS} hours")
     try:
         with ExitStack() as stack:
-            audio = stack.enter_context(soundfile.SoundFile(_open(path, stack)))
+            audio = stack.enter_context(soundfile.SoundFile(source := _open(path, stack)))
             heard = _detect(audio, *_channels(audio, caller_channel, agent_channel))
+            if not _was_read_whole(audio, source, heard.length):
+                raise InputError(
+                    f"the audio that can be read ends at {heard.length:.1f} s, which does not fit the file's header "
+                    "or size. Download it again, or convert it to WAV or FLAC"
+                )
         return _alone(Path(path).stem, heard) if record is None else _merge(record, heard, offset_ms or 0)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
@@ -97,17 +104,13 @@ class _Heard(NamedTuple):
         speech = [edge.time for edge in self.caller]  # starts and stops, in turn
         playback = [edge.time for edge in self.agent]
 
-        def during_speech(time: float) -> bool:
-            index = bisect_right(speech, time)
-            return index % 2 == 1 or (index > 0 and time - speech[index - 1] <= NOTICE_SECONDS)
-
         def stays_silent(time: float) -> bool:
             return bisect_right(playback, time + NOTICE_SECONDS) == bisect_right(playback, time)
 
         # A cut is the runtime's own declaration, made audible: the one sign that a short overlap was a barge-in.
         declared = declared + [time - 0.001 for time in self.cuts if stays_silent(time)]
         timed: list[tuple[float, Any]] = [
-            (time, {"type": "user.interrupted"}) for time in declared if during_speech(time)
+            (time, {"type": "user.interrupted"}) for time in declared if near_speech(speech, time)
         ]
         for party, edges in (("user.speech", self.caller), ("assistant.audio", self.agent)):
             for time, started, _ in edges:
@@ -137,6 +140,17 @@ def _detect(audio: soundfile.SoundFile, *channels: int) -> _Heard:
     if heard.caller and products[0, 1] ** 2 > _SAME**2 * products[0, 0] * products[1, 1]:
         raise InputError(f"both channels carry the same sound, so it is mono saved as stereo{_WHY_NOT_MONO}")
     return heard._replace(length=length)
+
+
+def _was_read_whole(audio: soundfile.SoundFile, source: BinaryIO, length: float) -> bool:
+    # For a WAV file libsndfile says so only in its log. One that was streamed claims 2 GiB or more.
+    sizes = re.search(r"^data : (\d+) \(should be (\d+)\)", audio.extra_info, re.MULTILINE)
+    if sizes and int(sizes[2]) + 4096 < int(sizes[1]) < 2**31 - 2**16:
+        return False
+    # It guesses the length of a variable-rate MP3 that has no header, and stops reading there.
+    if audio.format == "MP3" and source.tell() + 4096 < source.seek(0, os.SEEK_END):
+        return False
+    return not (length + 1 < audio.frames / audio.samplerate * 0.98 < MAX_HOURS * 3600)
 
 
 def _alone(name: str, heard: _Heard) -> Stream:

@@ -13,7 +13,8 @@ _BINS = slice(2, 60)  # 125 to 3,700 Hz at any sample rate
 _QUIETEST = 16  # stand for the noise at first
 _NOISE_FLOOR = 6.0  # in sample units: a line is never taken for quieter than this
 _EVIDENCE = 1.4  # mean log-likelihood ratio, of speech to noise, that steady noise does not reach
-_RANGE = 10 ** (-35 / 10)  # echo and breath this far below the loudest moment are not speech
+# Echo and breath are not speech: they are both weaker than this level, and this far below the loudest moment.
+_WEAK, _RANGE = 90.0, 10 ** (-31 / 10)
 _SYLLABLE = 10
 _PAUSE, _CLOSURE = 30, 14  # silence crossed to reach a syllable, and to reach a shorter sound
 _FAINT = 28  # the longest "f" or "s" to look for under the noise
@@ -54,10 +55,11 @@ def _spectra(samples: Samples, hop: int, rate: int) -> Floats:
 
 
 def _last_sound(power: Floats, near: float) -> int | None:
-    ratio = np.maximum(power / _quietest(power), 1)
-    level = power.sum(axis=1)
-    in_range = level > level.max() * _RANGE
-    sounding = ((ratio - 1 - np.log(ratio)).mean(axis=1) > _EVIDENCE) & in_range
+    ratio = np.maximum(power / _noise(power, power[max(round(near), 0) :]), 1)
+    level = power.mean(axis=1) - _NOISE_FLOOR**2
+    in_range = level > min(_WEAK**2, level.max() * _RANGE)
+    evidence = (ratio - 1 - np.log(ratio)).mean(axis=1)
+    sounding = (evidence > _EVIDENCE) & in_range
     changes = np.flatnonzero(np.diff(sounding, prepend=False, append=False)).reshape(-1, 2).tolist()
     runs: list[list[int]] = [run for run in changes if run[1] - run[0] > 1]
     if not runs:
@@ -70,12 +72,17 @@ def _last_sound(power: Floats, near: float) -> int | None:
     return edge - 1 + _faint(power, sounding, in_range, edge)
 
 
-def _quietest(power: Floats) -> Floats:
+def _noise(power: Floats, beyond: Floats) -> Floats:
+    """The spectrum of the quietest moments, raised to the usual one beyond the edge where the noise wavers."""
     # Loudness is judged over several spectra, or the choice would favour the noise's own low moments.
     loudness = np.convolve(np.log(power).mean(axis=1), np.ones(5), "valid")
     spectrum = power[np.argpartition(loudness, _QUIETEST)[:_QUIETEST] + 2].mean(axis=0)
     smooth = np.convolve(np.pad(spectrum, 2, "edge"), np.ones(5) / 5, "valid")
-    noise: Floats = np.maximum(spectrum, smooth)
+    # Compression leaves holes in the spectrum that come and go.
+    noise: Floats = np.maximum(np.maximum(spectrum, smooth), np.sort(smooth)[len(smooth) * 3 // 4] / 3)
+    if len(beyond) > 2 * _QUIETEST:
+        usual = np.partition(beyond, len(beyond) // 2, axis=0)[len(beyond) // 2] / np.log(2)
+        noise = np.clip(usual, noise, 4 * noise)
     return noise
 
 
@@ -87,9 +94,13 @@ def _faint(power: Floats, sounding: NDArray[np.bool_], in_range: NDArray[np.bool
         return 0
     excess = (power / power[quiet].mean(axis=0)).mean(axis=1) - 1
     tail = slice(edge, edge + _FAINT)
-    deviations = np.minimum(excess[tail] / max(excess[quiet].std(), 0.1), 3) * in_range[tail]
+    # Noise that swells and fades could pass for such a sound. Its slow changes widen the deviation, and rule that out.
+    slow = np.convolve(excess[quiet], np.ones(_SYLLABLE), "valid").std() / np.sqrt(_SYLLABLE)
+    deviation = max(excess[quiet].std(), slow, 0.1)
+    deviations = np.minimum(excess[tail] / deviation, 3) * in_range[tail]
     # The sum starts again after a dip, because silence comes before the burst of a "k" or a "t".
     total = np.cumsum(deviations - _FAINT_RISE)
     since_low = total - np.minimum.accumulate(np.minimum(total, 0))
     best = int(since_low.argmax())
-    return best + 1 if since_low[best] > _FAINT_TOTAL else 0
+    after = excess[edge + best + 1 :][:_CLOSURE].mean() / deviation  # speech ends, where a swell fades
+    return best + 1 if since_low[best] > _FAINT_TOTAL and after < _FAINT_RISE * 0.6 else 0
