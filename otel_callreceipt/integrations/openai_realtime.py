@@ -113,7 +113,8 @@ class Realtime(Attachment):
             if self._detection.get("interrupt_response") is not False:
                 line.interrupted()
         elif line and kind == "conversation.item.input_audio_transcription.completed":
-            if (noticed := self._noticed.pop(event["item_id"], None)) is not None and event["transcript"].strip():
+            noticed = self._noticed.pop(event["item_id"], None)
+            if noticed is not None and event["transcript"].strip():
                 line.words(noticed)
         if self._on_phone:
             return

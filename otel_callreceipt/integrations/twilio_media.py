@@ -44,7 +44,7 @@ class MediaStream(Attachment):
         return assigned(_interruptible, False)
 
     async def _attach(self) -> None:
-        call_id, start = self._call_id, {}
+        call_id, start = self._call_id, dict[str, Any]()
         while call_id is None:
             self._read_ahead.append(await getattr(self._socket, self._methods[0])())
             message = read_message(self._read_ahead[-1])

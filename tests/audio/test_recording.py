@@ -48,8 +48,9 @@ def record(*more, length_ms=11_000):
 
 @pytest.mark.parametrize(
     ("name", "rate", "subtype"),
-    [("call.wav", 8000, "ULAW"), ("call.wav", 8000, "ALAW"), ("call.wav", 16000, "FLOAT"), ("call.wav", 48000, "PCM_24"),
-     ("call.wav", 11025, "PCM_U8"), ("call.flac", 24000, None), ("call.mp3", 8000, None), ("call.MP3", 44100, None)],
+    [("call.wav", 8000, "ULAW"), ("call.wav", 8000, "ALAW"), ("call.wav", 16000, "FLOAT"),
+     ("call.wav", 48000, "PCM_24"), ("call.wav", 11025, "PCM_U8"),
+     ("call.flac", 24000, None), ("call.mp3", 8000, None), ("call.MP3", 44100, None)],
 )  # fmt: skip
 def test_every_format_gives_the_same_times(name, rate, subtype):
     receipt = judged(save(conversation(rate) / 32768, rate, name, subtype=subtype))
