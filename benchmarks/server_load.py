@@ -21,8 +21,9 @@ import psutil
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
+from tests.backends.programs import eventually
 from tests.providers.payloads import mixed_call, signed
-from tests.server.replica import SECRETS, Replica, until
+from tests.server.replica import SECRETS, Replica
 from tests.support import Postgres
 
 CONNECTIONS = 200  # as a load balancer would keep
@@ -110,7 +111,7 @@ def measure(rate, seconds, postgres):
         idle_cpu = cpu_seconds(replica)
         answers, memory, took = asyncio.run(load(raw, rate, replica))
         ended = time.perf_counter()
-        until(lambda: not any(replica.backlog().values()), 600)
+        eventually(lambda: not any(replica.backlog().values()), 600)
         drained, cpu = time.perf_counter() - ended, cpu_seconds(replica) - idle_cpu
         stored = sum(file.stat().st_size for file in folder.glob("*.server.sqlite3"))
     times = sorted(round(each * 1000, 1) for each, _ in answers)

@@ -3,11 +3,11 @@
 import os
 import subprocess
 import sys
-import time
 
 import httpx
 
 from otel_callreceipt.release.formats import otlp
+from tests.backends.programs import eventually
 from tests.providers.payloads import signed
 from tests.support import free_port
 
@@ -30,14 +30,6 @@ def receipts_in(lines):
     }
 
 
-def until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.05)
-    return result
-
-
 class Replica:
     def __init__(self, folder, *options, port=None, **variables):
         self.port = port or free_port()
@@ -54,7 +46,7 @@ class Replica:
 
     def __enter__(self):
         try:
-            until(self._is_up)
+            eventually(self._is_up)
         except BaseException:
             self.process.kill()
             raise
@@ -92,5 +84,5 @@ class Replica:
 
     def receipts(self, seconds=60):
         """Once every call is judged."""
-        until(lambda: not self.backlog()["unjudged"], seconds)
+        eventually(lambda: not self.backlog()["unjudged"], seconds)
         return receipts_in(self.lines())

@@ -18,9 +18,9 @@ from examples import vapi_tools
 from otel_callreceipt.integrations import hosted
 from otel_callreceipt.tracing.keys import Key
 from otel_callreceipt.tracing.receipt_span import receipt_attributes
-from tests.backends.programs import Collector
+from tests.backends.programs import Collector, eventually
 from tests.providers import payloads as p
-from tests.server.replica import SECRETS, TOKEN, Replica, receipts_in, until
+from tests.server.replica import SECRETS, TOKEN, Replica, receipts_in
 from tests.support import free_port
 
 CALLS = 1000
@@ -81,7 +81,7 @@ def test_two_replicas_with_one_killed_end_as_an_orderly_run_does(tmp_path, postg
         deliver(shuffled, lambda: random.choice((first, second)), 8, kill_midway)
         assert first.process.wait() == -9
         assert comparable(second.receipts(120)) == expected
-        until(lambda: not any(second.backlog().values()))
+        eventually(lambda: not any(second.backlog().values()))
     whole = [line for line in Path("out.jsonl").read_bytes().splitlines() if line.endswith(b"}]}]}]}")]
     assert comparable(receipts_in(whole)) == expected
 
@@ -100,12 +100,12 @@ def test_the_worker_is_restarted_and_does_not_outlive_its_server(tmp_path):
         def workers():
             return [child for child in parent.children() if "spawn_main" in " ".join(child.cmdline())]
 
-        until(workers)[0].kill()
+        eventually(workers)[0].kill()
         assert replica.webhook("retell", p.retell()).status_code == 200
         assert len(replica.receipts()) == 1
         (worker,) = workers()
         parent.kill()
-        until(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE)
+        eventually(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE)
 
 
 def test_endless_headers_and_oversized_bodies_are_cut_short(tmp_path):
@@ -173,7 +173,7 @@ def test_from_the_tools_through_the_collector_to_the_gate(tmp_path, environment,
                 lines = Path("calls.jsonl").read_bytes().split(b"\n")[:-1]
                 return any(each.items() >= wanted.items() for each in receipts_in(lines).values())
 
-            until(backend_has_it)
+            eventually(backend_has_it)
 
         with TestClient(vapi_tools.app) as http:
             ask(http, "free_slots", "request-1")
