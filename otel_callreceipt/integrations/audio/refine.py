@@ -17,6 +17,7 @@ _EVIDENCE = 1.4  # mean log-likelihood ratio, of speech to noise, that steady no
 _WEAK, _RANGE = 90.0, 10 ** (-31 / 10)
 _SYLLABLE = 10
 _PAUSE, _CLOSURE = 30, 14  # silence crossed to reach a syllable, and to reach a shorter sound
+_STEADY = 1.6  # how much more the noise may vary over a syllable than chance would have it
 _FAINT = 28  # the longest "f" or "s" to look for under the noise
 _FAINT_RISE, _FAINT_TOTAL = 0.9, 5  # what it must add to each spectrum, and to all, in deviations of the noise
 
@@ -94,9 +95,10 @@ def _faint(power: Floats, sounding: NDArray[np.bool_], in_range: NDArray[np.bool
         return 0
     excess = (power / power[quiet].mean(axis=0)).mean(axis=1) - 1
     tail = slice(edge, edge + _FAINT)
-    # Noise that swells and fades could pass for such a sound. Its slow changes widen the deviation, and rule that out.
-    slow = np.convolve(excess[quiet], np.ones(_SYLLABLE), "valid").std() / np.sqrt(_SYLLABLE)
-    deviation = max(excess[quiet].std(), slow, 0.1)
+    # Noise that swells and fades could pass for such a sound, so only steady noise is searched.
+    deviation = max(float(np.diff(excess[quiet]).std()) * 0.8, 0.1)
+    if np.convolve(excess[quiet], np.ones(_SYLLABLE), "valid").std() > _STEADY * deviation * _SYLLABLE**0.5:
+        return 0
     deviations = np.minimum(excess[tail] / deviation, 3) * in_range[tail]
     # The sum starts again after a dip, because silence comes before the burst of a "k" or a "t".
     total = np.cumsum(deviations - _FAINT_RISE)
