@@ -11,6 +11,7 @@ from otel_callreceipt.core.evaluate import judge
 from otel_callreceipt.core.policy import Policy
 from otel_callreceipt.core.settings import Settings, load_settings
 from otel_callreceipt.core.stream import read_streams
+from otel_callreceipt.release.calibrate import measured
 from otel_callreceipt.release.calibrate.figures import calibrate, estimate
 from otel_callreceipt.release.calibrate.text import to_text
 from otel_callreceipt.release.calls import read_calls
@@ -87,10 +88,15 @@ def test_the_prediction_is_exact_for_any_size_rate_and_starting_policy(seed):
     assert_predicted(found, settings, streams)
 
 
-def test_the_prediction_is_exact_on_the_worked_cases():
+def worked_cases():
     streams = [s for path in (ROOT / "tests/cases").glob("*.jsonl") for s in read_streams(str(path), Settings())]
     for number, stream in enumerate(streams):
         stream.call_id = f"case-{number}"
+    return streams
+
+
+def test_the_prediction_is_exact_on_the_worked_cases():
+    streams = worked_cases()
     assert_predicted(*printed(export(streams, "calls.jsonl"), pass_rate=0.6), streams)
 
 
@@ -100,9 +106,28 @@ def test_both_response_limits_together_miss_close_to_the_wanted_share(pass_rate)
     for stream in streams:
         stream.workflow = None
     found, settings = printed(export(streams, "calls.jsonl"), pass_rate=pass_rate)
-    assert settings.policy.max_tool_response_ms is not None
+    assert settings.policy.max_tool_response_ms is not None and "can miss either response limit" in to_text(found)
     for everything, *_ in found.times.values():
         assert (1 - pass_rate) / 2 < everything.over / everything.calls <= 1 - pass_rate
+
+
+def test_only_calls_that_a_limit_may_fail_are_judged_twice(monkeypatch):
+    judged = []
+    monkeypatch.setattr(measured, "judge", lambda *arguments: judged.append(1) or judge(*arguments))
+    printed(export(fleet(200), "calls.jsonl"))
+    assert 200 < len(judged) < 230
+
+
+@pytest.mark.parametrize("stop_limit", [10, 100, 300, 520, 10_000])
+@pytest.mark.parametrize("join_gap", [400, 2500])
+def test_a_measured_call_gives_what_judging_it_gives_at_any_limits(stop_limit, join_gap):
+    streams, base = worked_cases(), Policy(join_gap_ms=join_gap)
+    calls = measured.measure(read_calls([export(streams, "calls.jsonl")]), Settings(base))
+    limits = {"max_first_response_ms": 3 * stop_limit, "max_tool_response_ms": 2200}
+    policy = base.model_copy(update=limits | {"max_interrupt_stop_ms": stop_limit})
+    for stream, call in zip(streams, calls, strict=True):
+        receipt = judge(stream.events, policy)
+        assert call.under(policy) == (tuple(gate[:2] for gate in receipt.gates.values()), receipt.healthy)
 
 
 def test_candidates_and_percentiles_on_known_times():
@@ -150,7 +175,7 @@ def test_intervals_cover_the_truth_even_when_a_calls_turns_go_together(percent, 
     for _ in range(400):
         shifts = (rng.gauss(1000, 100 * between_calls) for _ in range(150))
         within = 100 * (1 - between_calls**2) ** 0.5
-        calls = [[rng.gauss(shift, within) for _ in range(rng.randint(1, 9))] for shift in shifts]
+        calls = [sorted(rng.gauss(shift, within) for _ in range(rng.randint(1, 9))) for shift in shifts]
         found = estimate(calls, sorted(time for times in calls for time in times), percent)
         covered += found.low <= truth <= (found.high or truth)
     assert 0.92 <= covered / 400 <= 0.985

@@ -11,9 +11,9 @@ from ...core.events import GATES, Gate
 from ...core.settings import Settings
 from ..calls import Calls
 from ..decision import percent, plural
-from ..stats import percentile, wilson
-from .measured import FIRST, STOP, TOOL, Measured, measure, slowest, starting_point
-from .proposal import CONFIDENCE, by_workflow, calls_needed, propose, round_limit, to_toml
+from ..stats import wilson
+from .measured import FIRST, STOP, TOOL, Measured, Result, measure, slowest, starting_point
+from .proposal import CONFIDENCE, at_percent, by_workflow, calls_needed, propose, round_limit, to_toml
 
 PERCENTS = (50, 90, 95)
 MAX_GROUPS = 12  # for the workflow and for each tag
@@ -82,7 +82,7 @@ def calibrate(calls: Calls, settings: Settings, pass_rate: float = 0.95) -> Cali
         raise InputError(f"none of {plural(len(measured))} has a response or stop time; `callreceipt report` shows why")
     new = propose(measured, base, pass_rate)
 
-    results = [call.under(new.policy_for(call.summary.workflow)) for call in measured]
+    results = Counter(call.under(new.policy_for(call.summary.workflow)) for call in measured)
     split = new.policy.max_tool_response_ms is not None
     kinds: dict[str, _Times] = {
         FIRST: (lambda call: call.plain) if split else (lambda call: call.responses),
@@ -99,8 +99,8 @@ def calibrate(calls: Calls, settings: Settings, pass_rate: float = 0.95) -> Cali
         enough_calls=all(len(each) >= needed for each in worst.values()),
         times=_times(measured, groups, new),
         candidates={key: _candidates(key, each, base, new) for key, each in worst.items()},
-        gates={gate: _forecast([gates[gate][:2] for gates, _ in results]) for gate in GATES},
-        not_healthy=sum(not healthy for _, healthy in results),
+        gates={gate: _forecast(results, index) for index, gate in enumerate(GATES)},
+        not_healthy=sum(count for result, count in results.items() if not result.healthy),
         notes=[*_shortages(measured, worst, pass_rate), *_caveats(calls, measured), *omitted],
         based_on=base.path,
         policy=to_toml(new),
@@ -108,25 +108,25 @@ def calibrate(calls: Calls, settings: Settings, pass_rate: float = 0.95) -> Cali
 
 
 def estimate(calls: Sequence[Sequence[float]], ranked: Sequence[float], percent: int) -> Percentile:
-    """A percentile of all the calls' times, which `ranked` holds in order, with Woodruff's interval.
+    """A percentile of all the calls' times, with Woodruff's interval. `ranked` has them all, and each list is in order.
 
     A call's turns are slow or fast together, so they count for only as many independent ones as their spread
     between calls shows.
     """
-    value, share = percentile(ranked, percent), percent / 100
+    value, share = at_percent(ranked, percent), percent / 100
     # Few times lie in the tail, so the figure from there is noisy. The one from the upper quartile steadies it.
     worth = min(_worth(calls, ranked, each) for each in {percent, min(percent, 75)})
     least, most = wilson(round(share * worth), worth, CONFIDENCE)
-    low = percentile(ranked, least * 100) if min(worth, len(calls)) >= calls_needed(1 - share) else None
-    high = percentile(ranked, most * 100) if min(worth, len(calls)) >= calls_needed(share) else None
+    low = at_percent(ranked, least * 100) if min(worth, len(calls)) >= calls_needed(1 - share) else None
+    high = at_percent(ranked, most * 100) if min(worth, len(calls)) >= calls_needed(share) else None
     return Percentile(percent, value, low and min(low, value), high and max(high, value))
 
 
 def _worth(calls: Sequence[Sequence[float]], ranked: Sequence[float], percent: int) -> int:
     """How many independent times would place this percentile as well."""
-    value = percentile(ranked, percent)
+    value = at_percent(ranked, percent)
     below = bisect_right(ranked, value) / len(ranked)
-    spread = sum((len([time for time in times if time <= value]) - below * len(times)) ** 2 for times in calls)
+    spread = sum((bisect_right(times, value) - below * len(times)) ** 2 for times in calls)
     few = len(calls) / max(len(calls) - 4, 1)  # widens the interval about as Student's t would
     variance = spread / len(ranked) ** 2 * few
     return max(int(min(below * (1 - below) / variance, len(ranked))), 1) if variance > 1e-12 else len(calls)
@@ -149,26 +149,19 @@ def _groups(calls: Sequence[Measured]) -> tuple[dict[str, list[Measured]], list[
 
 
 def _times(calls: list[Measured], groups: dict[str, list[Measured]], new: Settings) -> dict[str, list[Row]]:
-    def late(call: Measured) -> bool:
-        policy = new.policy_for(call.summary.workflow)
-        first, tool = policy.max_first_response_ms, policy.max_tool_response_ms
-        return max(call.plain, default=0) > first or max(call.tool, default=0) > (first if tool is None else tool)
+    misses = {call.summary.id: call.misses(new.policy_for(call.summary.workflow)) for call in calls}
 
-    def talks_on(call: Measured) -> bool:
-        return max(call.stops, default=0) > new.policy_for(call.summary.workflow).max_interrupt_stop_ms
-
-    def rows(times: _Times, over: Callable[[Measured], bool]) -> Iterator[Row | None]:
-        missing = {id(call) for call in calls if over(call)}
+    def rows(times: _Times, limit: int) -> Iterator[Row | None]:
         for name, members in {"all": calls, **groups}.items():
-            yield _row(name, list(map(times, members)), sum(id(call) in missing for call in members))
+            yield _row(name, list(map(times, members)), sum(misses[call.summary.id][limit] for call in members))
 
-    responses = list(rows(lambda call: call.responses, late))
+    responses, stops = list(rows(lambda call: call.responses, 0)), rows(lambda call: call.stops, 1)
     if any(call.tool for call in calls):
         responses[1:1] = [
             _row("turns with a tool", [call.tool for call in calls], None),
             _row("turns without", [call.plain for call in calls if call.events], None),
         ]
-    return {"response_ms": [*filter(None, responses)], "stop_ms": [*filter(None, rows(lambda c: c.stops, talks_on))]}
+    return {"response_ms": [*filter(None, responses)], "stop_ms": [*filter(None, stops)]}
 
 
 def _row(name: str, calls: list[Sequence[float]], over: int | None) -> Row | None:
@@ -189,10 +182,14 @@ def _candidates(key: str, worst: list[float], old: Settings, new: Settings) -> l
     return found
 
 
-def _forecast(results: Sequence[tuple[str, str | None]]) -> GateForecast:
-    statuses = Counter(status for status, _ in results)
-    reasons = Counter(reason or status for status, reason in results if status == "fail")
-    judged = len(results) - statuses["skipped"]
+def _forecast(results: Counter[Result], gate: int) -> GateForecast:
+    statuses, reasons = Counter[str](), Counter[str]()
+    for result, count in results.items():
+        status, reason = result.gates[gate]
+        statuses[status] += count
+        if status == "fail":
+            reasons[reason or status] += count
+    judged = statuses.total() - statuses["skipped"]
     return GateForecast(judged, statuses["fail"], statuses["unknown"], dict(reasons.most_common()))
 
 

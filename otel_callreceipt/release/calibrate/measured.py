@@ -1,51 +1,85 @@
 """What calibration needs to know of each call, and the policy that it starts from."""
 
+import sys
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from math import inf
+from typing import NamedTuple
 
 import msgspec
 
 from ...core.evaluate import judge
 from ...core.events import Gate
 from ...core.policy import Policy
-from ...core.receipt import GateResult
+from ...core.receipt import GateResult, GateStatus
 from ...core.settings import Settings
+from ...core.stream import Stream
 from ..calls import Calls
 from ..summary import CallSummary
 
 FIRST, TOOL, STOP = "max_first_response_ms", "max_tool_response_ms", "max_interrupt_stop_ms"
-OVER_A_LIMIT = ("slow", "slow_stop", "cut_in")
+_OVER_A_LIMIT = ("slow", "slow_stop", "cut_in")
+_PLAIN_TURN, _TOOL_TURN = inf, sys.float_info.max  # limits that nothing misses, and that tell the two apart
 
 
-@dataclass(slots=True)
-class Measured:
+class Result(NamedTuple):
+    """What a forecast counts of a receipt."""
+
+    gates: tuple[tuple[GateStatus, str | None], ...]  # status and reason, in the order of GATES
+    healthy: bool
+
+
+_shared = cache(Result)  # there are few, and calls share them
+
+
+class Measured(msgspec.Struct, gc=False):
+    """Times are in rising order."""
+
     summary: CallSummary
-    plain: Sequence[float]  # response times; all of them, if `events` is None
+    responses: Sequence[float]
+    plain: Sequence[float]  # of turns without a tool; all of them, if `events` is None
+    tool: Sequence[float]
     stops: Sequence[float]
-    tool: Sequence[float] = field(default_factory=tuple)  # response times of turns in which a tool started
     events: bytes | None = None  # packed. None: the source has only the receipt
+    in_time: Result | None = None  # under any limits that it meets, with a stop limit of at least `least_stop`
+    least_stop: float = 0
 
-    @property
-    def responses(self) -> list[float]:
-        return [*self.plain, *self.tool]
+    def late(self, first: float, tool: float | None) -> bool:
+        return _over(self.plain, first) or _over(self.tool, first if tool is None else tool)
 
-    def under(self, policy: Policy) -> tuple[dict[Gate, GateResult], bool]:
-        """The call's gates under `policy`, and whether it is healthy."""
+    def misses(self, policy: Policy) -> tuple[bool, bool]:
+        """Whether it misses a response limit, and the stop limit."""
+        late = self.late(policy.max_first_response_ms, policy.max_tool_response_ms)
+        return late, _over(self.stops, policy.max_interrupt_stop_ms)
+
+    def under(self, policy: Policy) -> Result:
+        """`policy` may differ only in its limits from the one that the call was measured by."""
+        late, talks_on = self.misses(policy)
+        if self.in_time and not late and policy.max_interrupt_stop_ms >= self.least_stop:
+            return self.in_time
         if self.events is not None:
             receipt = judge(msgspec.msgpack.decode(self.events), policy)
-            return dict(receipt.gates), receipt.healthy
+            return _result(receipt.gates, receipt.healthy)
         gates = self.summary.gates
-        gates["turn_timing"] = _again(gates["turn_timing"], "slow", self.plain, policy.max_first_response_ms)
-        gates["interruption"] = _again(gates["interruption"], "slow_stop", self.stops, policy.max_interrupt_stop_ms)
+        gates["turn_timing"] = _again(gates["turn_timing"], "slow", self.plain, late)
+        gates["interruption"] = _again(gates["interruption"], "slow_stop", self.stops, talks_on)
         counted = [result.status for gate, result in gates.items() if gate not in policy.advisory]
-        return gates, {*counted, self.summary.profile.statuses[-1]} <= {"pass", "skipped"}
+        return _result(gates, {*counted, self.summary.profile.statuses[-1]} <= {"pass", "skipped"})
 
 
-def _again(recorded: GateResult, reason: str, times: Sequence[float], limit: float) -> GateResult:
-    if max(times, default=0) > limit:
+def _over(times: Sequence[float], limit: float) -> bool:
+    return bool(times) and times[-1] > limit
+
+
+def _result(gates: Mapping[Gate, GateResult], healthy: bool) -> Result:
+    return _shared(tuple([result[:2] for result in gates.values()]), healthy)
+
+
+def _again(recorded: GateResult, reason: str, times: Sequence[float], over: bool) -> GateResult:
+    if over:
         return GateResult("fail", reason)
-    return GateResult("pass") if times and recorded.reason in OVER_A_LIMIT else recorded
+    return GateResult("pass") if times and recorded.reason in _OVER_A_LIMIT else recorded
 
 
 def starting_point(summaries: Sequence[CallSummary], settings: Settings) -> Settings:
@@ -62,17 +96,35 @@ def starting_point(summaries: Sequence[CallSummary], settings: Settings) -> Sett
 
 def measure(calls: Calls, base: Settings) -> list[Measured]:
     """Times are taken from the events where there are any, since `base` may pair or accept them differently."""
-    found = {call.id: Measured(call, call.response_ms, call.stop_ms) for call in calls.summaries}
-    probes: dict[str | None, Policy] = {}
-    for call, stream in calls.streams(calls.summaries):
-        if call.workflow not in probes:  # each sample carries its limit, so a limit of 1 marks a tool turn
-            probes[call.workflow] = base.policy_for(call.workflow).model_copy(update={FIRST: 0, TOOL: 1})
-        receipt = judge(stream.events, probes[call.workflow])
-        plain, tool = ([each.value_ms for each in receipt.responses if each.limit_ms == mark] for mark in (0, 1))
-        found[call.id] = Measured(call, plain, receipt.interrupt_stop_ms, tool, msgspec.msgpack.encode(stream.events))
-    return list(found.values())
+    found = {
+        call.id: _from_events(call, stream, base.policy_for(call.workflow))
+        for call, stream in calls.streams(calls.summaries)
+    }
+    return [found.get(call.id) or _from_receipt(call) for call in calls.summaries]
+
+
+def _from_receipt(call: CallSummary) -> Measured:
+    responses = _rising(call.response_ms)
+    return Measured(call, responses, responses, (), _rising(call.stop_ms))
+
+
+def _from_events(call: CallSummary, stream: Stream, policy: Policy) -> Measured:
+    """Judged once, at the lowest stop limit that its receipt meets: the gate also passes at any higher one."""
+    stop = max(call.stop_ms, default=0)
+    receipt = judge(stream.events, policy.model_copy(update={FIRST: _PLAIN_TURN, TOOL: _TOOL_TURN, STOP: stop}))
+    plain, tool = (
+        _rising([each.value_ms for each in receipt.responses if each.limit_ms == kind])
+        for kind in (_PLAIN_TURN, _TOOL_TURN)
+    )
+    in_time = None if receipt.gates["interruption"].reason else _result(receipt.gates, receipt.healthy)
+    responses, stops = _rising(plain + tool) if tool else plain, _rising(receipt.interrupt_stop_ms)
+    return Measured(call, responses, plain, tool, stops, msgspec.msgpack.encode(stream.events), in_time, stop)
+
+
+def _rising(times: Iterable[float]) -> tuple[float, ...]:
+    return tuple(sorted(times))
 
 
 def slowest(times: Iterable[Sequence[float]]) -> list[float]:
     """Each call's longest time, in rising order. A limit fails a call by this alone."""
-    return sorted(max(each) for each in times if each)
+    return sorted(each[-1] for each in times if each)

@@ -5,12 +5,13 @@ import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cache
 from math import ceil, floor
 from typing import Any
 
 from ...core.policy import Policy
 from ...core.settings import Settings
-from ..stats import passes_needed, percentile
+from ..stats import _rank, passes_needed
 from .measured import FIRST, STOP, TOOL, Measured, slowest
 
 CONFIDENCE = 0.95
@@ -18,14 +19,20 @@ _GRAIN_MS = {FIRST: 50, TOOL: 50, STOP: 10}
 _LONGEST_MS = 86_400_000
 
 
+@cache
 def calls_needed(pass_rate: float) -> int:
     """With fewer, even a limit that every call met would not show `pass_rate`."""
     return passes_needed(0, 0, pass_rate, CONFIDENCE)
 
 
+def at_percent(ranked: Sequence[float], percent: float) -> float:
+    """The percentile of values that are already in order."""
+    return ranked[_rank(len(ranked), percent)]
+
+
 def round_limit(key: str, worst: Sequence[float], pass_rate: float) -> int:
     grain = _GRAIN_MS[key]
-    return min(max(ceil(percentile(worst, pass_rate * 100) / grain), 1) * grain, _LONGEST_MS)
+    return min(max(ceil(at_percent(worst, pass_rate * 100) / grain), 1) * grain, _LONGEST_MS)
 
 
 def by_workflow(calls: Sequence[Measured]) -> dict[str, list[Measured]]:
@@ -58,7 +65,7 @@ def _limits(calls: Sequence[Measured], old: Policy, pass_rate: float, least: int
     limits: dict[str, int | None] = {}
     if len(stops := slowest(call.stops for call in calls)) >= least:
         limits[STOP] = round_limit(STOP, stops, pass_rate)
-    replied = [call for call in calls if call.plain or call.tool]
+    replied = [call for call in calls if call.responses]
     if len(replied) < least:
         return limits
     plain, tool = slowest(call.plain for call in replied), slowest(call.tool for call in replied)
@@ -79,9 +86,12 @@ def _pair(calls: Sequence[Measured], plain: list[float], tool: list[float], pass
         rate = 1 - (allowed - spared) / len(calls)
         return round_limit(FIRST, plain, rate), round_limit(TOOL, tool, rate)
 
+    lowest = limits(0)
+    at_risk = [call for call in calls if call.late(*lowest)]
+
     def enough(spared: int) -> bool:
         first, with_tool = limits(spared)
-        return sum(max(c.plain, default=0) > first or max(c.tool, default=0) > with_tool for c in calls) <= allowed
+        return sum(call.late(first, with_tool) for call in at_risk) <= allowed
 
     return dict(zip((FIRST, TOOL), limits(bisect_left(range(allowed), True, key=enough)), strict=True))
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from ..decision import percent, plural
 from .figures import PERCENTS, Calibration, Candidate, Percentile, Row
+from .measured import TOOL
 
 _WIDTH = 108
 _TITLES = {"response_ms": "Response times", "stop_ms": "Stop times"}
@@ -22,7 +23,9 @@ def _comments(found: Calibration) -> Iterator[str]:
             headings = [f"{_TITLES[measure]}, ms", "calls", "times", *(f"p{each}" for each in PERCENTS), "calls over"]
             yield from _table([headings, *map(_row, rows)])
     yield from ("", "?: too few calls to bound it. Calls over: those that miss a limit of the policy below.")
-    yield "Each candidate below is tried on the calls of every workflow."
+    yield "Each candidate below is tried on the calls of every workflow, including those that get their own limits."
+    if TOOL in found.candidates:
+        yield "A call can miss either response limit, so each is suggested higher than it would be alone."
     for key, candidates in found.candidates.items():
         yield from _table(
             [[key, f"fails, of {plural(candidates[0].calls)}", "share", "interval", ""], *map(_candidate, candidates)]
