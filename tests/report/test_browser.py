@@ -5,7 +5,8 @@ import pytest
 
 from otel_callreceipt.core.policy import Policy
 from otel_callreceipt.core.settings import Settings
-from tests.report.calls import event, export, fleet, is_receipt, keep_spans, simple, write_quality
+from otel_callreceipt.core.stream import Stream
+from tests.report.calls import audio, event, export, fleet, is_receipt, keep_spans, simple, speech, write_quality
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -76,12 +77,30 @@ def test_the_keyboard_opens_a_call_whose_failing_interval_is_marked(report, mixe
     call = page.locator(".call[open]")
     expect(call.locator(".lane")).to_have_text(["call", "caller", "assistant", "tool", "outcome"])
     expect(call.locator(".flag")).to_have_text("Turn timing failed: 3,000 ms")
-    caller, band, reply = (call.locator(part).bounding_box() for part in (".mark.caller", ".band", ".mark.assistant"))
+    caller, band, reply = (call.locator(part).bounding_box() for part in (".on-caller", ".band", ".on-assistant"))
     assert band["x"] == pytest.approx(caller["x"] + caller["width"], abs=1)
     assert band["x"] + band["width"] == pytest.approx(reply["x"], abs=1)
     page.keyboard.press("Tab")
     page.keyboard.press("Enter")
     expect(call.get_by_role("row", name="assistant")).to_contain_text(re.compile(r"4\.00\ss1,000\sms"))
+
+
+def test_waits_that_add_up_in_a_long_call_are_worded_alike_throughout(report):
+    events = [*audio(0, 500), *speech(1000, 2000), *speech(5000, 6000), *speech(9000, 9500), *audio(10_000, 130_000)]
+    page = report(export([Stream("call", events)], "calls.jsonl"))
+    whole = page.locator(".call .figure").first
+    expect(whole.locator(".flag.fail")).to_have_text("Turn timing failed: last wait 3,000 ms")
+    expect(whole.locator(".tick")).to_have_text(["0:00", "0:20", "0:40", "1:00", "1:20", "1:40", "2:00"])
+    expect(page.locator("#gate-turn_timing button")).to_contain_text("no response")
+    expect(page.locator("#reason")).to_contain_text("no response (1)")
+
+
+def test_every_late_reply_is_drawn_under_one_label(report):
+    events = [each for at in range(0, 20_000, 5000) for each in (*speech(at, at + 900), *audio(at + 3000, at + 4000))]
+    page = report(export([Stream("call", events)], "calls.jsonl"))
+    expect(page.locator(".mark.bad")).to_have_count(3)
+    expect(page.locator(".figure .label")).to_have_text(["also late"])
+    expect(page.locator(".call")).to_have_count(1)
 
 
 @pytest.mark.parametrize("scripts", [True, False])

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from otel_callreceipt.core.evaluate import judge
@@ -61,6 +63,7 @@ def test_a_late_reply_in_the_terminal():
         ),
         (attempt(1100, 1200, response="ok"), Flag("tool_effect", 1100, 2700, False)),
         ([event(2650, "outcome.refuted")], Flag("outcome", 2650, 2650, True)),
+        ([event(1200, "outcome.expected", name="booked")], Flag("outcome", 2700, 2700, True)),
     ],
 )
 def test_the_interval_behind_a_finding(extra, flag):
@@ -74,13 +77,42 @@ def test_an_intervals_length_is_rounded_as_its_sentence_is():
 
 def test_a_wait_that_adds_up_is_marked_where_it_happened():
     events = [*audio(0, 500), *speech(1000, 2000), *speech(5000, 6000), *speech(9000, 9500), *audio(10_000, 11_000)]
-    assert charted(Stream("call", events)).flags == [Flag("turn_timing", 6000, 9000, True)]
+    assert charted(Stream("call", events)).flags == [Flag("turn_timing", 6000, 9000, True, partial=True)]
+    assert any(line.startswith("turn_timing, last wait at 6.00s") for line in drawn(Stream("call", events)))
 
 
 def test_the_attempt_that_was_sent_again_is_not_drawn_as_good():
     twice = attempt(1100, 1200, response="ok", receipt=True) + attempt(1300, 1400, response="ok", receipt=True)
     tools = [mark[3:] for mark in charted(simple(extra=twice)).marks if mark.lane == "tool"]
     assert tools == [("book: confirmed", "good"), ("book: sent again, confirmed", "bad")]
+
+
+def bad_marks(stream):
+    return [mark[:4] for mark in charted(stream).marks if mark.tone == "bad"]
+
+
+def test_an_unchecked_outcome_is_drawn_beside_one_that_was_verified():
+    extra = [event(1200, "outcome.expected", name="broadband"), event(2650, "outcome.verified", name="phone")]
+    assert bad_marks(simple(extra=extra)) == [("outcome", 2700, 2700, "broadband: never checked")]
+
+
+def test_the_lookup_that_contradicts_a_tool_is_drawn_as_bad():
+    extra = [*attempt(1100, 1200, response="ok"), event(2000, "tool.reconciled", operation_id="op", applied=False)]
+    assert bad_marks(simple(extra=extra)) == [("tool", 2000, 2000, "book: found not applied")]
+
+
+def test_times_over_their_limit_after_the_first_are_drawn_too():
+    events = [*speech(0, 1000), *audio(3000, 4500), *speech(4000, 5500), *audio(7000, 8600), *speech(8000, 9500)]
+    events += [*audio(10_000, 11_000), event(11_000, "outcome.none")]
+    assert bad_marks(Stream("call", events)) == [
+        ("call", 5500, 7000, "also late"),
+        ("call", 8000, 8600, "also slow to stop"),
+    ]
+
+
+def test_an_axis_past_two_minutes_has_one_notation():
+    axis = drawn(simple(reply_ms=140_000), 120)[2]
+    assert axis.split() == ["|0:00", "|0:20", "|0:40", "|1:00", "|1:20", "|1:40", "|2:00"]
 
 
 def test_an_outcome_settled_the_next_day_does_not_squeeze_the_call():
@@ -104,6 +136,6 @@ def test_every_worked_case_is_drawn_within_the_width_with_a_sentence_for_each_pr
         for width in (40, 120):
             lines = draw_timeline(stream, receipt, width)
             assert all(len(line) <= width for line in lines[2 : lines.index("", 2)]), stream.call_id
-        named = {line.partition(":")[0].split(" at ")[0] for line in lines}
+        named = {re.split("[:, ]", line)[0] for line in lines}
         assert {gate for gate, result in receipt.gates.items() if result.reason} <= named
         assert receipt.healthy or "No gate failed, and none is unknown." not in lines

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from ...core.evaluate import Lanes
 from ...core.events import Event, Gate
 from ...core.gates import tool_effect
-from ...core.receipt import GateResult, GateStatus, Receipt
+from ...core.receipt import GateResult, GateStatus, Receipt, Sample
 from ...core.timeline import Sound
 
 Lane = Literal["call", "caller", "assistant", "tool", "outcome"]
@@ -46,6 +46,7 @@ class Flag(NamedTuple):
     start: int
     stop: int
     failed: bool
+    partial: bool = False  # the gate added up several waits, and this is the last
 
 
 class View(NamedTuple):
@@ -77,7 +78,7 @@ def chart(events: Iterable[Event], receipt: Receipt) -> Chart:
     marks = [Mark(lane, *placed(start, stop), label, tone) for lane, start, stop, label, tone in raw]
     marks.sort(key=lambda mark: mark.start)
     flags = [
-        Flag(gate, *placed(*interval), result.status == "fail")
+        Flag(gate, *placed(*interval), result.status == "fail", _is_partial(result, interval))
         for gate, result in receipt.gates.items()
         if result.reason and (interval := _interval(gate, result, lanes))
     ]
@@ -129,6 +130,19 @@ def _marks(lanes: Lanes, events: list[Event], receipt: Receipt) -> Iterator[_Raw
     for event in lanes.outcomes:
         word, tone = _OUTCOMES[event["type"]]
         yield _moment("outcome", event, f"{event['name']}: {word}" if "name" in event else word, tone)
+    outcome = receipt.gates["outcome"]
+    if outcome.reason == "not_verified":
+        label = f"{outcome.subject}: never checked" if outcome.subject else "never checked"
+        yield "outcome", timeline.end, timeline.end, label, "bad"
+    yield from _also_over(receipt.responses, receipt.gates["turn_timing"], "also late")
+    yield from _also_over(receipt.interruptions, receipt.gates["interruption"], "also slow to stop")
+
+
+def _also_over(samples: Iterable[Sample], finding: GateResult, label: str) -> Iterator[_Raw]:
+    """A gate names only its first failure."""
+    for start, value, limit, _, _ in samples:
+        if value > limit and (start, value) != (finding.at_ms, finding.measured_ms):
+            yield "call", start, start + value, label, "bad"
 
 
 def _moment(lane: Lane, event: Event, label: str, tone: Tone = "plain") -> _Raw:
@@ -155,7 +169,8 @@ def _tools(events: list[Event], end: float, finding: GateResult) -> Iterator[_Ra
                 word, tone = f"sent again, {word}", "bad"
             yield "tool", start, max(start, end) if stop == inf else stop, f"{action}: {word}", tone
         elif kind == "tool.reconciled":
-            yield _moment("tool", event, f"{action}: found {'applied' if event['applied'] else 'not applied'}")
+            tone = "bad" if (finding.reason, finding.at_ms) == ("contradicted", event["t_ms"]) else "plain"
+            yield _moment("tool", event, f"{action}: found {'applied' if event['applied'] else 'not applied'}", tone)
         elif kind == "tool.replayed":
             yield _moment("tool", event, f"{action}: repeat not sent")
         elif key not in actions:
@@ -176,12 +191,18 @@ def _interval(gate: Gate, result: GateResult, lanes: Lanes) -> tuple[float, floa
     start, end = result.at_ms, lanes.timeline.end
     if result.reason == "not_observed":
         return None
+    if result.reason == "not_verified":
+        return end, end
     if start is None:
         unsettled = _unsettled_since(lanes.tools, result) if gate == "tool_effect" else None
         return None if unsettled is None else (unsettled, max(unsettled, end))
     if result.reason == "no_response":  # the measurement adds up waits, and this is the last of them
         return start, next((each.start for each in lanes.timeline.utterances if each.start > start), end)
     return start, start + (result.measured_ms or 0)
+
+
+def _is_partial(result: GateResult, interval: tuple[float, float]) -> bool:
+    return (result.measured_ms or 0) - (interval[1] - interval[0]) >= 1
 
 
 def _unsettled_since(events: list[Event], result: GateResult) -> float | None:

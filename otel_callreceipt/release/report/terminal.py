@@ -31,7 +31,9 @@ def draw_timeline(stream: Stream, receipt: Receipt, width: int | None = None) ->
         if mark.lane not in ("caller", "assistant") or mark.tone == "doubt":
             took = f" ({mark.stop - mark.start} ms)" if mark.stop > mark.start else ""
             lines.append(f"{_clock(mark.start):>11}  {mark.lane:<9}  {mark.label}{took}")
-    starts: dict[str, str] = {flag.gate: f" at {_clock(flag.start)}" for flag in drawn.flags}
+    starts: dict[str, str] = {
+        flag.gate: f"{', last wait' * flag.partial} at {_clock(flag.start)}" for flag in drawn.flags
+    }
     terminal: GateStatus = "fail" if receipt.dropped else "pass" if receipt.terminal_status else "unknown"
     sentences = explain(receipt.gates, terminal, receipt.policy.advisory)
     lines.append("")
@@ -55,7 +57,8 @@ def _view(drawn: Chart, view: View, columns: int, whole: bool) -> list[str]:
 
     axis = ""
     for tick in range(-(-view.start // view.step) * view.step, view.stop, view.step):
-        label = f"|{tick // 60_000}min" if view.step >= 60_000 else "|" + re.sub(r"\.00|(?<=\.\d)0", "", _clock(tick))
+        time = re.sub(r"\.00|(?<=\.\d)0", "", _clock(tick, among=view.stop))
+        label = f"|{tick // 60_000}min" if view.step >= 60_000 else f"|{time}"
         if len(axis) <= column(tick) <= columns - len(label):
             axis = f"{axis:<{column(tick)}}{label} "
     lines = [(" " * _MARGIN + axis).rstrip()]
@@ -84,9 +87,9 @@ def _weight(mark: Mark) -> int:
     return ("plain", "good", "doubt", "bad").index(mark.tone)
 
 
-def _clock(milliseconds: int) -> str:
-    """In seconds, or from two minutes on as a player shows it."""
-    if milliseconds < 120_000:
+def _clock(milliseconds: int, among: int = 0) -> str:
+    """In seconds, or from two minutes on as a player shows it. `among` is the latest time shown beside it."""
+    if max(milliseconds, among) < 120_000:
         return f"{milliseconds / 1000:.2f}s"
     minutes, rest = divmod(milliseconds // 10, 6000)
     return f"{minutes // 60}:{minutes % 60:02}:{rest / 100:05.2f}".removeprefix("0:").removeprefix("0")

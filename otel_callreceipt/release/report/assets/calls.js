@@ -6,6 +6,7 @@ const SEVERITIES = ["critical", "error", "warning", "info"];
 
 const gateTitle = (name) => data.gates.find((gate) => gate.name === name)?.title ?? "End of call";
 const unbreak = (words) => words.replace(" ", "\u00a0");
+const spaced = (reason) => reason.replaceAll("_", " ");
 const field = (id) => document.getElementById(id);
 const calls = data.calls.map(([id, trace, at, labels, verdict, severity, statuses, findings, chart]) =>
   ({ id, trace, at, labels: data.labels[labels], verdict, severity, statuses, findings, chart }));
@@ -107,7 +108,7 @@ function callsSection() {
     h("div", { class: "filters", role: "search" },
       choose("gate", "Gate that did not pass", tally((call) => call.findings.map(([gate]) => gate)),
         [...data.gates.map((gate) => gate.name), "terminal"], gateTitle),
-      choose("reason", "Reason", reasons, [...reasons.keys()].sort((a, b) => reasons.get(b) - reasons.get(a))),
+      choose("reason", "Reason", reasons, [...reasons.keys()].sort((a, b) => reasons.get(b) - reasons.get(a)), spaced),
       choose("severity", "Severity", tally((call) => [call.severity]), SEVERITIES),
       h("div", { class: "field" }, h("label", { for: "search" }, "Id, workflow, tag or verdict"),
         h("input", { id: "search", type: "search", oninput: showCalls }))),

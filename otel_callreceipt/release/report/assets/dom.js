@@ -21,9 +21,9 @@ const number = (value) => grouped.format(value);
 const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 const ms = (value) => `${number(value)}\u00a0ms`;
 
-// A time within a call: in seconds, or from two minutes on as a player shows it.
-function clock(value, digits = 2) {
-  if (value < 120000) return `${(value / 1000).toFixed(digits)}\u00a0s`;
+// A time within a call: in seconds, or from two minutes on as a player shows it. `among` is the latest shown beside it.
+function clock(value, digits = 2, among = value) {
+  if (among < 120000) return `${(value / 1000).toFixed(digits)}\u00a0s`;
   const shown = new Date(value).toISOString().slice(14, digits ? 20 + digits : 19);
   return value < 3600000 ? shown.replace(/^0/, "") : `${Math.floor(value / 3600000)}:${shown}`;
 }

@@ -37,7 +37,7 @@ function gateCard({ name, title, question, status, advisory, counts, rate, inter
         h("p", { class: "muted" }, `interval ${interval.map(percent).join("–").replace("%", "")}`)]),
     h("ul", {}, reasons.map(([reason, kind, total, meaning]) => h("li", {},
       h("button", { onclick: show(reason), title: meaning },
-        icon(kind, kind), h("span", { class: "link" }, reason.replaceAll("_", " ")), number(total)))),
+        icon(kind, kind), h("span", { class: "link" }, spaced(reason)), number(total)))),
       counts.skipped > 0 && h("li", { class: "muted" },
         h("div", {}, icon("skipped"), h("span", {}, "skipped"), number(counts.skipped)))));
 }

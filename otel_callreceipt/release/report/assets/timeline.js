@@ -26,7 +26,7 @@ function timeline([marks, flags], [from, to, step], whole) {
     const axis = [line("grid", 0, y, width, y)];
     const every = step * (x(from + step) - x(from) < 44 ? 2 : 1);
     for (let time = Math.ceil(from / every) * every; time <= to; time += every) {
-      const label = every < 60000 ? clock(time, every % 1000 ? 1 : 0) : `${time / 60000} min`;
+      const label = every < 60000 ? clock(time, every % 1000 ? 1 : 0, to) : `${time / 60000} min`;
       const anchor = x(time) + textWidth(label) / 2 > width ? "end" : "middle";
       axis.push(line("grid faint", x(time), top, x(time), y + 4), text("tick", x(time), y + 17, label, anchor));
     }
@@ -39,7 +39,7 @@ function drawMark([lane, start, stop, label, tone], x, y) {
   if (stop > start) {
     const width = Math.max(x(stop) - x(start), 3);
     const named = lane === "caller" && width > textWidth(label) + 10;
-    return [rect(`mark ${lane} ${tone}`, x(start), y, width, BAR, hint),
+    return [rect(`mark on-${lane} ${tone}`, x(start), y, width, BAR, hint),
       named && text(`inside ${tone}`, x(start) + 5, y + 12, label)];
   }
   if (tone === "plain") return svg("circle", { class: "moment", cx: x(start), cy: y + BAR / 2, r: 4 }, hint);
@@ -54,9 +54,11 @@ function placeLabels(marks, x, left, width, y, to) {
   // From the right, so that the line down to a lower row passes beside the labels above it.
   worded.reverse().sort((a, b) => (a[4] === "plain") - (b[4] === "plain"));
   const uses = new Map();
-  for (const [, start, stop, label, tone] of worded) {
+  for (const [lane, start, stop, label, tone] of worded) {
     uses.set(label, (uses.get(label) ?? 0) + 1);
     if (tone === "plain" && uses.get(label) > REPEATS) continue;
+    // The call lane's bars are the other times over a limit, and the first label speaks for the rest.
+    if (lane === "call" && stop > start && marks.find((mark) => mark[3] === label)[1] < start) continue;
     const words = start > to ? `${label}, later` : label;
     const size = textWidth(words);
     const from = Math.min(x(start) - (stop > start ? 0 : 4), width - size);
@@ -69,10 +71,10 @@ function placeLabels(marks, x, left, width, y, to) {
   return [rows.length, labels];
 }
 
-function drawFlag([gate, start, stop, failed], x, y, bottom, width) {
+function drawFlag([gate, start, stop, failed, partial], x, y, bottom, width) {
   const status = failed ? "fail" : "unknown";
   const measured = stop > start && gate !== "tool_effect";
-  const words = `${gateTitle(gate)} ${failed ? "failed" : "unknown"}${measured ? `: ${ms(stop - start)}` : ""}`;
+  const words = `${gateTitle(gate)} ${failed ? "failed" : "unknown"}${measured ? `: ${partial ? "last wait " : ""}${ms(stop - start)}` : ""}`;
   const [from, to, size] = [x(start), x(stop), textWidth(words) * 1.1];
   return svg("g", { class: `flag ${status}` },
     rect("band", from, y + 17, to - from, bottom - y - 17),
