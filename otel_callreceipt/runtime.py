@@ -7,7 +7,8 @@ import secrets
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, suppress
-from functools import partial
+from difflib import get_close_matches
+from functools import lru_cache, partial
 from typing import Any
 from uuid import UUID
 
@@ -154,6 +155,12 @@ def _settings(policy: Policy | Path | None) -> Settings:
     return load_settings(policy)
 
 
+@lru_cache(maxsize=1024)  # so each is said once
+def _warn_if_misspelt(workflow: str, known: tuple[str, ...]) -> None:
+    if workflow not in known and (nearest := get_close_matches(workflow, known, n=1, cutoff=0.8)):
+        log.warning("The workflow %r has no policy of its own; did you mean %r?", workflow, nearest[0])
+
+
 def _raw_id(id: object) -> str | None:
     return str(id) if isinstance(id, str | int | UUID) and str(id).strip() else None
 
@@ -179,6 +186,8 @@ def call(
         name = parse_labels(workflow, None)[0]
         chosen = (runtime.settings if policy is None else _settings(policy)).policy_for(name)
         labels = parse_labels(None, tags)[1]
+        if name and policy is None:
+            _warn_if_misspelt(name.lower(), tuple(runtime.settings.workflows))
     except InputError as error:
         problems.append(str(error))
     hub = runtime.hub

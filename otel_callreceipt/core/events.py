@@ -89,7 +89,7 @@ def _milliseconds(least: float) -> CoreSchema:
         ],
         mode="left_to_right",
         custom_error_type="milliseconds",
-        custom_error_message=f"Input should be a number of milliseconds from {least:g} to {MAX_TIME_MS:g}",
+        custom_error_message=f"Input should be a number of milliseconds, without quotes, {least:g} to {MAX_TIME_MS:g}",
     )
 
 

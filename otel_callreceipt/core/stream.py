@@ -60,7 +60,7 @@ def parse_streams(text: str, name: str, settings: Settings) -> Iterator[Stream]:
         except (ValueError, RecursionError) as error:
             cause = "nested too deeply" if isinstance(error, RecursionError) else error
             line = text.count("\n", 0, start) + 1
-            raise InputError(f"{name}: line {line}{item}: {cause}") from None
+            raise InputError(f"{name}: the JSON that begins on line {line}{item}: {cause}") from None
     if not found:
         raise InputError(f"{name}: holds no calls")
 

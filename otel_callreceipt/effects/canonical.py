@@ -6,6 +6,7 @@ from collections.abc import Mapping, Set
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Context, Decimal
 from enum import Enum
+from ipaddress import IPv4Address, IPv6Address
 from pathlib import PurePath
 from uuid import UUID
 
@@ -43,12 +44,16 @@ def canonical(value: object, depth: int = 0) -> str:
             return json.dumps(value.astimezone(UTC).isoformat())
         case date() | time():
             return json.dumps(value.isoformat())
-        case UUID() | PurePath() | timedelta():
+        case UUID() | PurePath() | timedelta() | IPv4Address() | IPv6Address():
             return json.dumps(str(value))
         case bytes() | bytearray():
             return "x" + value.hex()
         case BaseModel():
             return type(value).__name__ + canonical(dict(value), depth)
+        case _ if type(value).__module__ == "pydantic.networks":
+            return json.dumps(str(value))
+        case _ if type(value).__module__ == "pydantic.types" and hasattr(value, "get_secret_value"):
+            return canonical(value.get_secret_value(), depth)
         case _ if dataclasses.is_dataclass(value) and not isinstance(value, type):
             fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
             return type(value).__name__ + canonical(fields, depth)

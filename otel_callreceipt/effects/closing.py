@@ -3,6 +3,8 @@
 import asyncio
 import logging
 import time
+from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
 
 from ..tracing.call import Call
@@ -32,8 +34,15 @@ async def settle_call(ledger: Ledger, call: Call, seconds: float) -> None:
     except LedgerError as error:
         log.error("Call %s closed without the ledger: %s", call.id, error)
     finally:
-        if ledger.shared and not closing.has_read:
+        if (ledger.shared and not closing.has_read) or closing.held_up:
             call.missing("tool_effect")
+
+
+async def _one_turn_of(loop: asyncio.AbstractEventLoop) -> None:
+    turned: Future[None] = Future()
+    with suppress(RuntimeError):  # it has just closed
+        loop.call_soon_threadsafe(turned.set_result, None)
+        await asyncio.wait([asyncio.wrap_future(turned)], timeout=0.25)
 
 
 class _Closing:
@@ -43,10 +52,13 @@ class _Closing:
         self._driver = Awaiting(ledger, call.home)
         self._lookup = Lookup(ledger, self._driver, self._witness)
         self.has_read = False
+        self.held_up = bool(self._witness.inherited)  # by an effect of another call that is still unknown
 
     async def run(self) -> None:
         asked: dict[tuple[str, int], asyncio.Task[None]] = {}
         pause = 0.005
+        if (home := self._call.home) and home.is_running():  # a tool's task may have been made and not yet begun
+            await _one_turn_of(home)
         try:
             while True:
                 busy = bool(self._witness.requests) or not all(task.done() for task in asked.values())
@@ -76,6 +88,8 @@ class _Closing:
         for entry in filter(None, (*entries, *map(store.get, taken_over))):
             self._witness.read(entry)
         self.has_read = True
+        inherited = filter(None, map(store.get, list(self._witness.inherited)))
+        self.held_up = any(entry.unsettled and entry.call != self._call.id for entry in inherited)
         return entries
 
     async def _reconcile(self, entry: Entry) -> None:

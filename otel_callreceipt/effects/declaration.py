@@ -4,6 +4,7 @@ import inspect
 import logging
 import typing
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -82,6 +83,7 @@ class Declaration:
         self.receipt, self.reconcile, self.settle = receipt, reconcile, settle
         self.dedupes, self.repeatable, self.shield = bool(dedupes), bool(repeatable), bool(shield)
         self.signature = inspect.signature(function)
+        self.nature = None if name else _nature(function)  # tells apart different functions that share a name
 
         if not all(isinstance(label, str) and 0 < len(label) <= MAX_LABEL for label in (destination, self.action)):
             raise TypeError('@effect needs the class of destination first, as in @effect("calendar", rejects=())')
@@ -145,13 +147,15 @@ class Declaration:
             return Outcome(response_to(error))
         if self.receipt is None:
             return Outcome("ok", replayable=True)
+        found = self.has_reference(result)
+        return Outcome("ok", found, found)
+
+    def has_reference(self, result: object) -> bool:
         try:
-            reference = self.receipt(result)
-            found = _is_reference(reference)
+            return self.receipt is None or _is_reference(self.receipt(result))
         except Exception as failure:
             log.error("receipt= of %s raised %s, so the result is unknown", self.action, type(failure).__name__)
-            found = False
-        return Outcome("ok", found, found)
+            return False
 
     def is_rejection(self, value: object) -> bool:
         if isinstance(value, BaseException) and not isinstance(value, Exception):
@@ -209,6 +213,16 @@ def _takes_pipecat_params(parameter: inspect.Parameter) -> bool:
     if parameter.annotation in (parameter.empty, Any, "Any"):
         return parameter.name == "params"
     return "FunctionCallParams" in str(parameter.annotation)
+
+
+def _nature(function: Function) -> tuple[object, ...]:
+    """A function's code, with the strings and functions that it closes over."""
+    plain, held = inspect.unwrap(function), []
+    for cell in getattr(plain, "__closure__", None) or ():
+        with suppress(ValueError):  # not assigned yet
+            value = cell.cell_contents
+            held.append(value if isinstance(value, str) else getattr(value, "__code__", None))
+    return getattr(plain, "__code__", None), *filter(None, held)
 
 
 def _plain(answer: object) -> bool:

@@ -114,7 +114,7 @@ async def _protect(declaration: Declaration, bound: inspect.BoundArguments, send
     request = _request(declaration, bound, send, blocking=False)
     task = asyncio.create_task(request.run())
     _running.add(task)
-    task.add_done_callback(_forget)
+    task.add_done_callback(partial(_forget, request))
     try:
         await asyncio.wait([task])
     except asyncio.CancelledError:
@@ -125,7 +125,8 @@ async def _protect(declaration: Declaration, bound: inspect.BoundArguments, send
     return task.result()
 
 
-def _forget(task: asyncio.Task[Any]) -> None:
+def _forget(request: Request, task: asyncio.Task[Any]) -> None:
+    request.leave()  # in case it was cancelled before it began
     _running.discard(task)
     if not task.cancelled():
         task.exception()  # or asyncio would log its message

@@ -1,6 +1,7 @@
 """Asking the destination whether an operation is in place."""
 
 import logging
+from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple
 
@@ -85,7 +86,7 @@ def _interpret(found: Any, declaration: Declaration, provable: bool) -> Answer:
     if found is True:  # in place, with no more to say
         returns = declaration.returns
         return Answer("in_place", None if returns is type(None) else True if returns in (bool, Any) else NO_RESULT)
-    empty = isinstance(found, str | bytes | list | tuple | dict | set) and not found
-    if empty or isinstance(found, BaseException) or declaration.is_rejection(found):
+    unfit = not found or isinstance(found, BaseException | Iterator) or declaration.is_rejection(found)
+    if unfit or not declaration.has_reference(found):
         raise ValueError("neither a result nor None")
     return Answer("in_place", found)

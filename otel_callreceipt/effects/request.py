@@ -31,6 +31,7 @@ _MAYBE_UNDONE = (
 _NO_DETAILS = (
     "This {action} request has already gone through, so nothing was sent this time. Its details are not available."
 )
+_SHARED_NAME = "Nothing was sent: two different functions are both called {action}. Give each @effect its own name="
 
 
 class View(NamedTuple):
@@ -77,10 +78,10 @@ class Request:
         self._attempt: Attempt | None = None
         self._delivering: Entry | None = None  # whose result counts as delivered only if this request's caller gets it
         self.sending = False
+        if self._witness:
+            self._witness.requests.add(self)  # now, so that a call which closes before `run` starts still waits
 
     async def run(self) -> Any:
-        if self._witness:
-            self._witness.requests.add(self)
         try:
             step = await self._next_step(first=True)
             while isinstance(step, Attempt):
@@ -90,8 +91,11 @@ class Request:
                 step = await self._next_step(first=False)
             return step.result
         finally:
-            if self._witness:
-                self._witness.requests.discard(self)
+            self.leave()
+
+    def leave(self) -> None:
+        if self._witness:
+            self._witness.requests.discard(self)
 
     async def _next_step(self, *, first: bool) -> Attempt | Replay:
         try:
@@ -108,6 +112,10 @@ class Request:
     async def _decide(self, view: View) -> Attempt | Replay | None:
         """The first row that fits. None means that something has changed, so the ledger must be read again."""
         own, declaration = view.own, self._declaration
+        for entry in filter(None, (own, *view.rivals)):
+            live = self._ledger.live.get(entry.operation_id)
+            if live and entry.call == self._call_id and live.declaration.nature != declaration.nature:
+                raise EffectError(_SHARED_NAME.format(action=entry.action))
         if own and self._ledger.is_running(own):
             self._in_place = own.operation_id
             await self._wait_for(own)
@@ -294,6 +302,8 @@ class Request:
         return live.result if live and live.result is not NO_RESULT else self._declaration.restore(entry.result)
 
     def _unknown(self, entry: Entry) -> EffectUnknown:
+        if self._witness and entry.call != self._call_id:
+            self._witness.inherited.add(entry.intent)
         return EffectUnknown(_UNKNOWN.format(action=entry.action), entry.operation_id)
 
     async def _already(self, entry: Entry, message: str) -> AlreadyApplied:

@@ -16,6 +16,7 @@ class Witness:
         self.call = call
         self.unsettled: set[str] = set()  # intents that this call's evidence shows as running or unknown
         self.requests: set[object] = set()  # under way in this process; safe to change from any thread
+        self.inherited: set[str] = set()  # other calls' unknown intents that held up a request; also any thread
         self._seen: set[tuple[int, str, str]] = set()
         self._latest_ns = 0
 

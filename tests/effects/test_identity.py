@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import BaseModel
+from pydantic import BaseModel, HttpUrl, SecretStr
 
 import otel_callreceipt as cr
 from otel_callreceipt.effects.canonical import canonical
@@ -112,6 +112,21 @@ def test_an_argument_with_no_canonical_form_points_to_key(callreceipt, key):
         keyed = cr.effect("calendar", rejects=(), key=key)(book)
         keyed(object(), "tue"), keyed(object(), "tue")
     assert sent == ["tue"]
+
+
+def test_a_factorys_tools_are_never_answered_for_each_other(callreceipt):
+    def make(verb, **options):
+        return cr.effect("shop", rejects=(), **options)(lambda order: verb)
+
+    with cr.call("a"):
+        assert make("refund")("o1") == make("refund")("o1") == "refund"
+        with pytest.raises(cr.EffectError, match="its own name="):
+            make("cancel")("o1")
+        assert make("cancel", name="cancel")("o1") == "cancel"
+
+
+def test_pydantics_own_types_have_a_form():
+    assert canonical([HttpUrl("https://a.example/x"), SecretStr("s")]) == canonical(["https://a.example/x", "s"])
 
 
 def test_a_cycle_is_refused(callreceipt):

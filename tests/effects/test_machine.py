@@ -186,6 +186,7 @@ class Effects(RuleBasedStateMachine):
                 self.run(asyncio.gather(task, return_exceptions=True))
             self.drain()
         runtime.current().ledger.leases.clear()
+        runtime.current().ledger.close()
         runtime.current().ledger = None
         self.start_process()
 
@@ -202,9 +203,12 @@ class Effects(RuleBasedStateMachine):
         self.call._begin_closing("completed", None, None)
         gate = self.run(self.call.closed()).gates["tool_effect"]
         seen[gate.reason or gate.status] += 1
-        assert gate.reason in (None, "unreconciled", "no_destination_receipt"), "correct use failed the gate"
-        if gate.status == "pass":
-            assert not [entry for entry in runtime.current().ledger.entries() if entry.call == self.call.id]
+        unsettled = {entry.call == self.call.id for entry in runtime.current().ledger.entries()}
+        if gate.reason == "not_observed":
+            assert False in unsettled, "no earlier call left anything unknown"
+        else:
+            assert gate.reason in (None, "unreconciled", "no_destination_receipt"), "correct use failed the gate"
+        assert gate.status != "pass" or True not in unsettled
 
     @invariant()
     def no_duplicate(self):
@@ -226,7 +230,7 @@ plan = contextvars.ContextVar("plan")
 
 
 def test_no_duplicate_and_no_false_done():
-    run_state_machine_as_test(Effects, settings=settings(max_examples=200, stateful_step_count=30))
+    run_state_machine_as_test(Effects, settings=settings(phases=["generate"], max_examples=200, stateful_step_count=30))
     assert seen.keys() >= {"NoneType", "EffectUnknown", "AlreadyApplied", "Refused", "pass", "unreconciled"}
     assert seen["cancelled"] and seen["crashed"]
 

@@ -9,6 +9,7 @@ import pytest
 import otel_callreceipt as cr
 from tests.effects.clinic import Clinic, SlotTaken
 
+NOT_A_BOOKING = [{"reconcile": lambda _, v=value: v} for value in ([], 0, {"error": "not found"}, iter([]))]
 pytestmark = pytest.mark.usefixtures("clock")
 
 
@@ -102,8 +103,7 @@ async def test_settle_is_counted_to_the_start_of_the_lookup(clinic, kind, clock)
 
 @pytest.mark.parametrize(
     "options",
-    [{"settle": None}, {"reconcile": None}, {"reconcile": lambda _: 1 / 0}, {"reconcile": lambda _: []}],
-    ids=["no settle", "no reconcile", "cannot tell", "an empty list"],
+    [{"settle": None}, {"reconcile": None}, {"reconcile": lambda _: 1 / 0}, *NOT_A_BOOKING],
 )
 async def test_without_proof_an_unknown_stays_unknown(clinic, kind, clock, options):
     book, clinic.faults = clinic.tool(kind, **options), ["lost"]
@@ -240,6 +240,21 @@ async def test_a_scope_covers_a_caller_who_rings_back_until_it_expires(clinic, k
     clock.advance(25 * 3600)
     assert (await book("tue")).id == 3
     assert len(set(clinic.sent)) == 3
+
+
+async def test_a_call_that_an_earlier_calls_unknown_held_up_is_not_healthy(clinic, kind):
+    book, clinic.faults = clinic.tool(kind, scope="patient", reconcile=None), ["timeout"]
+    await fails(TimeoutError, book("tue"))
+    async with call("b", gate=("unknown", "not_observed")):
+        await fails(cr.EffectUnknown, book("tue"))
+
+
+async def test_closing_waits_for_a_request_whose_task_has_not_begun(clinic):
+    book, clinic.faults = clinic.tool(reconcile=None), ["timeout"] * 10
+    for number in range(10):
+        async with call(str(number), gate=("fail", "unreconciled")):
+            task = asyncio.create_task(book("tue"))
+        await fails(TimeoutError, task)
 
 
 async def test_an_unknown_never_expires(clinic, clock):

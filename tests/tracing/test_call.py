@@ -1,6 +1,7 @@
 import asyncio
 import threading
 import time
+from pathlib import Path
 
 import pytest
 
@@ -242,6 +243,16 @@ async def test_an_abandoned_generator_that_holds_a_call_closes_it(callreceipt, c
 
 async def _first(generator):
     await anext(generator)
+
+
+def test_a_misspelt_workflow_is_pointed_out(caplog):
+    Path("callreceipt.toml").write_text("[workflow.booking]\nmax_silence_ms = 1")
+    cr.configure(file="spans.jsonl")
+    for workflow in ("Booking", "bookng", "bookng", "billing"):
+        cr.call(workflow, workflow=workflow).close()
+    assert [record.message for record in caplog.records] == [
+        "The workflow 'bookng' has no policy of its own; did you mean 'booking'?"
+    ]
 
 
 def test_callbacks_only(callreceipt):
