@@ -57,6 +57,7 @@ class Lifetime:
         if labels is not None:
             current = trace.get_current_span().get_span_context()
             self.trace.start(self._began_ns, labels, current if current.is_valid else None)
+            hub.recorder.hurry()
         hub.opened(cast("Call", self))
 
     def _emit(self, draft: Draft) -> None:
@@ -211,6 +212,7 @@ class Lifetime:
         if self.owner:
             self.hub.recorder.flushed(source).add_done_callback(lambda done: self._deliver(done.result()))
         else:
+            self.hub.recorder.hurry()
             self._deliver(None)
 
     def _deliver(self, receipt: Receipt | None) -> None:

@@ -87,6 +87,10 @@ class Recorder:
         if not self._closed:
             self._queue.append(draft)
 
+    def hurry(self) -> None:
+        """Pass on what was emitted now, not at the next quarter of a second."""
+        self._wake.set()
+
     def relieve(self) -> None:
         """Do some of the recorder's work if it has fallen far behind. Call this with no lock held."""
         if len(self._queue) > MAX_BACKLOG:
@@ -109,7 +113,7 @@ class Recorder:
 
     def _run(self) -> None:
         while not self._closed:
-            self._wake.wait(0.05)
+            self._wake.wait(0.25)
             self._wake.clear()
             self._drain(BATCH, paced=True)
             if self._queue:
