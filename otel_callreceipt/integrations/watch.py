@@ -1,7 +1,6 @@
 """What the integrations for agent runtimes share: one call's voices, its undecorated tools, and its end."""
 
 import asyncio
-from bisect import bisect_right
 from collections.abc import Mapping
 from math import inf
 from time import monotonic, time
@@ -11,14 +10,16 @@ from .. import runtime
 from ..core.events import MAX_LABEL, CallStatus, Response
 from ..core.policy import Policy
 from ..effects.conventions import Convention, ambient
-from ..tracing.call import Call, active
+from ..tracing.call import active
 from ..tracing.threads import running_loop
 from ..tracing.tool import ToolRun
 from ..tracing.wrapping import is_recorded
-from .audio import AUDIO_GATES, AgentAudio, CallerAudio, Edge
+from .audio import AUDIO_GATES, AgentAudio, CallerAudio
+from .audio.live import near_speech
 from .audio.samples import Pcm
 from .guard import Guard
 
+_BATCH = 50  # frames. One at a time, with the processor's caches cold, each costs several times as much.
 _WORDS_LAG = 2  # seconds by which a transcript may trail its speech, though a reply has begun
 _DEAF = 5  # seconds without the caller's audio, at the end, that leave a part of the call unheard
 _TRAILING_AUDIO = 1  # seconds of frames that may still arrive from a caller who has left
@@ -36,25 +37,17 @@ class Parting(NamedTuple):
 
 
 class _Caller(CallerAudio):
-    """Also remembers when there was speech."""
+    @property
+    def spoke(self) -> bool:
+        return bool(self._times) or self._line.speaking
 
-    def __init__(self, call: Call, *, detect: bool) -> None:
-        super().__init__(call, detect=detect)
-        self.edges: list[float] = []  # starts and stops in turn
+    def spoke_near(self, time: float, within: float) -> bool:
+        return near_speech(self._times, time, within)
 
-    def _record(self, edges: list[Edge]) -> None:
-        super()._record(edges)
-        if edges:
-            self.edges += [edge.time for edge in edges]
-
-    def time_before_latest(self, seconds: float) -> float:
-        """When the sample was captured that lies so many seconds of audio before the latest."""
+    def time_before_latest(self, samples: int) -> float:
+        """When the sample was captured that lies so many before the latest."""
         tape = self._line.tape
-        return tape.time_of(tape.end - seconds) if tape.end else inf
-
-    def spoke_between(self, start: float, stop: float) -> bool:
-        passed = bisect_right(self.edges, stop)
-        return passed % 2 == 1 or (passed > 0 and self.edges[passed - 1] >= start)
+        return tape.time_of(tape.end - samples / tape.rate) if tape.end else inf
 
 
 class Watch:
@@ -80,8 +73,10 @@ class Watch:
         self.caller, self.agent = _Caller(self.call, detect=True), AgentAudio(self.call)
         self.started = self.connected = self.over = False
         self._convention = convention
+        self._heard: list[tuple[Pcm, int, int, float]] = []
+        self._played: list[tuple[Pcm, int, int, float, bool]] = []
         self._runs: dict[str, ToolRun] = {}  # by the model's id for the tool call
-        self._words: list[tuple[float, float]] = []  # for each transcript, when its speech must have been
+        self._words: list[tuple[float, float]] = []  # each transcript's time, and how long ago its speech may be
         self._last_frame = self._last_reply = -inf
         self._left: Parting | None = None
         self.call.before_closing.append(self.flush)
@@ -118,12 +113,27 @@ class Watch:
 
     def hear(self, pcm: Pcm, rate: int, channels: int) -> None:
         self._last_frame = now = monotonic()
-        self.caller.feed(pcm, rate, channels=channels, at=now)
+        self._heard.append((pcm, rate, channels, now))
+        if len(self._heard) >= _BATCH:
+            self.catch_up()
+
+    def play(self, pcm: Pcm, rate: int, channels: int, interruptible: bool) -> None:
+        self._played.append((pcm, rate, channels, monotonic(), interruptible))
+        if len(self._played) >= _BATCH:
+            self.catch_up()
+
+    def catch_up(self) -> None:
+        """Give `caller` and `agent` the frames that are waiting. Use this before anything that depends on them."""
+        heard, played, self._heard, self._played = self._heard, self._played, [], []
+        for pcm, rate, channels, at in heard:
+            self.caller.feed(pcm, rate, channels=channels, at=at)
+        for pcm, rate, channels, at, interruptible in played:
+            self.agent.play(pcm, rate, channels=channels, at=at, interruptible=interruptible)
 
     def words(self) -> None:
         """The runtime has words from the caller. If no speech explains them, that turn cannot be timed."""
         now = monotonic()
-        self._words.append((min(self._last_reply, now - _WORDS_LAG), now))
+        self._words.append((now, max(now - self._last_reply, _WORDS_LAG)))
 
     def replying(self) -> None:
         self._last_reply = monotonic()
@@ -152,10 +162,13 @@ class Watch:
         self.over, parting = True, self.parting()
         at = parting.at if parting else monotonic()
         with self.guard:
+            self.catch_up()
             self.caller.close(at)
             self.agent.close(at)
             deaf = -inf < self._last_frame < at - _DEAF
-            if deaf or not all(self.caller.spoke_between(start, stop) for start, stop in self._words if stop <= at):
+            if deaf or not all(
+                self.caller.spoke_near(moment, within) for moment, within in self._words if moment <= at
+            ):
                 self.call.missing(*AUDIO_GATES)
             for key in list(self._runs):
                 self.tool_ended(key, "cancelled")

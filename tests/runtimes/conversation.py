@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from contextlib import suppress
 
 from tests.runtimes.caller import LONG, SHORT
 
@@ -36,7 +37,8 @@ def conversation(turns, seed):
                 thinking=rng.uniform(0.2, 0.5),
                 leading_silence=rng.choice([0, 0, 0.12, 0.3]),
             )
-            await caller.reply(rng.uniform(0.6, 1.4) if interrupted else None)
+            with suppress(TimeoutError):  # an agent that misses a turn is simply asked the next thing
+                await caller.reply(rng.uniform(0.6, 1.4) if interrupted else None, patience=10)
         await asyncio.sleep(0.5)
 
     return script

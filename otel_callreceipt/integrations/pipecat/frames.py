@@ -7,7 +7,7 @@ from typing import Any
 
 from pipecat.frames import frames as f
 from pipecat.processors.audio.vad_processor import VADProcessor
-from pipecat.processors.frame_processor import FrameProcessor
+from pipecat.processors.frame_processor import FrameDirection, FrameProcessor
 from pipecat.services.llm_service import LLMService
 from pipecat.transports.base_input import BaseInputTransport
 from pipecat.transports.base_output import BaseOutputTransport
@@ -39,7 +39,7 @@ class Frames:
         self._refusals = Refusals()
         self._cancelled: set[str] = set()
         self._has_vad = self._mixed = self._muted = self._broken = False
-        self._entered: deque[tuple[int, float]] = deque(maxlen=250)  # the caller's latest frames: id and seconds
+        self._entered: deque[tuple[int, int]] = deque(maxlen=250)  # the caller's latest frames: id and length
         self._passed = -1  # the id of the latest that has been through the pipeline
         self._destination: str | None = None  # of the latest speech
         self._cleared_before = 0  # a frame id: the chunk that was being written when the line was cleared is older
@@ -94,27 +94,37 @@ class Frames:
         return True
 
     def _listen(self, processor: FrameProcessor, handlers: dict[type, Handler]) -> None:
-        processor.add_event_handler("on_before_push_frame", self.dispatcher(handlers))
+        """Wraps `push_frame`, because Pipecat's event for it costs more than the handlers do."""
+        push, dispatch = processor.push_frame, self.dispatcher(handlers)
 
-    def dispatcher(self, handlers: dict[type, Handler]) -> Callable[[FrameProcessor, f.Frame], Any]:
+        def push_frame(frame: f.Frame, direction: FrameDirection = FrameDirection.DOWNSTREAM) -> Any:
+            dispatch(processor, frame)
+            return push(frame, direction)
+
+        processor.push_frame = push_frame  # type: ignore[method-assign]
+
+    def dispatcher(self, handlers: dict[type, Handler]) -> Handler:
         """This sees every audio frame, so it finds each type's handler only once."""
         known: dict[type, Handler | None] = {}
-        watch = self._watch
+        guard = self._watch.guard
 
-        async def dispatch(processor: FrameProcessor, frame: f.Frame) -> None:
-            kind = type(frame)
-            if kind not in known:
-                known[kind] = next((handlers[base] for base in kind.__mro__ if base in handlers), None)
-            if handler := known[kind]:
-                with watch.guard:
+        def dispatch(processor: FrameProcessor, frame: f.Frame) -> None:
+            try:
+                kind = type(frame)
+                if kind not in known:
+                    known[kind] = next((handlers[base] for base in kind.__mro__ if base in handlers), None)
+                if handler := known[kind]:
                     handler(processor, frame)
+            except Exception:
+                with guard:
+                    raise
 
         return dispatch
 
     def _caller_audio(self, transport: FrameProcessor, frame: f.InputAudioRawFrame) -> None:
         if not self._watch.connected:  # not every transport announces its client
             self._watch.connect()
-        self._entered.append((frame.id, frame.num_frames / frame.sample_rate))
+        self._entered.append((frame.id, frame.num_frames))
         self._watch.hear(frame.audio, frame.sample_rate, frame.num_channels)
 
     def _audio_passed(self, transport: FrameProcessor, frame: f.InputAudioRawFrame) -> None:
@@ -122,11 +132,12 @@ class Frames:
 
     def _detected_at(self, timestamp: float) -> float:
         """A detector stamps its frames by the clock, though on a busy server it works on audio from seconds ago."""
-        backlog = 0.0
-        for frame_id, seconds in reversed(self._entered):
+        self._watch.catch_up()
+        backlog = 0
+        for frame_id, length in reversed(self._entered):
             if frame_id == self._passed:
                 return min(from_wall_clock(timestamp), self._watch.caller.time_before_latest(backlog))
-            backlog += seconds
+            backlog += length
         return from_wall_clock(timestamp)
 
     def _speech_started(self, source: FrameProcessor, frame: f.VADUserStartedSpeakingFrame) -> None:
@@ -140,6 +151,7 @@ class Frames:
     def _mute(self, source: FrameProcessor, frame: f.Frame) -> None:
         self._muted = isinstance(frame, f.UserMuteStartedFrame)
         if self._muted and self._has_vad:
+            self._watch.catch_up()
             self._watch.caller.stopped(monotonic())  # the detector's own stop will be dropped
 
     def _agent_audio(self, transport: FrameProcessor, frame: f.OutputAudioRawFrame) -> None:
@@ -150,12 +162,12 @@ class Frames:
             return
         cleared, self._cleared_before = frame.interruptible and frame.id < self._cleared_before, 0
         if not cleared:
-            interruptible = frame.interruptible and not self._muted
-            self._watch.agent.play(
-                frame.audio, frame.sample_rate, channels=frame.num_channels, interruptible=interruptible
+            self._watch.play(
+                frame.audio, frame.sample_rate, frame.num_channels, frame.interruptible and not self._muted
             )
 
     def _interruption(self, transport: FrameProcessor, frame: f.InterruptionFrame) -> None:
+        self._watch.catch_up()
         agent, now = self._watch.agent, monotonic()
         self._watch.caller.interrupted(now)
         # What another kind of transport has taken ahead of time is not known to be cleared, so it counts as heard.

@@ -62,7 +62,7 @@ class ReceiptObserver(BaseObserver):
                 if isinstance(frame, f.ClientConnectedFrame):  # it can be pushed before this task first runs
                     self._watch.connect()
             elif data.direction is FrameDirection.DOWNSTREAM or isinstance(frame, f.ErrorFrame):
-                await self._without_transport(data.source, frame)
+                self._without_transport(data.source, frame)
 
     async def on_pipeline_started(self) -> None:
         """Steps aside: Pipecat wakes an observer for each frame at each processor, which costs more than our work."""
@@ -117,7 +117,7 @@ class ReceiptObserver(BaseObserver):
         if ending is None:
             self._dial_out = None
             self._watch.connect()
-        elif self._dial_out or not self._watch.caller.edges:  # else it is another leg, such as a transfer's
+        elif self._dial_out or not self._watch.caller.spoke:  # else it is another leg, such as a transfer's
             self._dial_out = ending
 
     def _bot_state(self, source: FrameProcessor | None, frame: f.Frame | None) -> None:
