@@ -38,7 +38,7 @@ REASONS: Mapping[str, str] = {
     "no_answered_by": "the policy needs to know who answered, and nothing says",
     "no_connect_event": "nothing shows that the call connected",
     "slow": "the reply came late",
-    "no_response": "the caller got no reply",
+    "no_response": "the caller's unanswered waits add up",
     "dead_air": "the line was silent while a tool ran",
     "no_caller_speech": "no caller speech was recorded",
     "no_playback": "no agent audio was recorded",
@@ -78,6 +78,8 @@ class GateResult(NamedTuple):
     def describe(self) -> str:
         """For example "the reply came late: 2100 ms, limit 1200 ms (turn 3)"."""
         text = REASONS.get(self.reason, self.reason) if self.reason else self.status
+        if self[:2] == ("fail", "missing_playback_stop"):
+            text = "nothing shows that the agent stopped after an interruption"
         if self.measured_ms is not None and self.limit_ms is not None:
             digits = 0 if self.measured_ms - self.limit_ms >= 1 else 3
             text += f": {self.measured_ms:.{digits}f} ms, limit {self.limit_ms:.10g} ms"

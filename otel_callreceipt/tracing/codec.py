@@ -32,6 +32,12 @@ class SpanData(NamedTuple):
     service: str | None = None
 
 
+def attributes_of(span: Any) -> Attributes:
+    """An SDK span's attributes as a dict. Its own mapping is written in Python, and several times slower to read."""
+    attributes: Attributes = span.attributes.copy()
+    return attributes
+
+
 def write_event(attributes: dict[str, Any], event: Fields, sequence: int, *, closing: bool) -> None:
     type_key, sequence_key, names = _ENDS[closing]
     attributes[type_key], attributes[sequence_key] = event["type"], sequence

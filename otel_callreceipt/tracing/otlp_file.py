@@ -8,6 +8,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from pydantic_core import to_json
 
+from .codec import attributes_of
 from .processor import SCOPE
 
 
@@ -46,7 +47,7 @@ def _span(span: ReadableSpan) -> dict[str, Any]:
         "kind": span.kind.value + 1,
         "startTimeUnixNano": str(span.start_time),
         "endTimeUnixNano": str(span.end_time),
-        "attributes": _attributes(span.attributes or {}),
+        "attributes": _attributes(attributes_of(span)),
     }
     if span.parent:
         result["parentSpanId"] = f"{span.parent.span_id:016x}"

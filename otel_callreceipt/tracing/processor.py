@@ -42,7 +42,7 @@ class ReceiptSpanProcessor(SpanProcessor):
         self._events: dict[str, dict[int, Any]] = {}  # by source, then by sequence number
 
     def on_end(self, span: ReadableSpan) -> None:
-        attributes: codec.Attributes = dict(span.attributes or {})
+        attributes = codec.attributes_of(span)
         source = attributes.get(attr.SOURCE, "")
         with self._lock:
             if span.name == codec.STARTED:

@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from opentelemetry import trace
 from opentelemetry.context import Context
@@ -21,7 +21,7 @@ from .codec import Attributes
 from .destinations import Destinations, origin
 from .outlet import BATCH, HURRY, SLICE, breathe
 from .processor import SCOPE, ReceiptSpanProcessor
-from .trace import Draft, Trace, ids
+from .trace import Draft, ids
 
 MAX_BACKLOG = 50_000  # past this, whoever records does the work itself, so no evidence is lost
 log = logging.getLogger(SCOPE)
@@ -143,7 +143,7 @@ class Recorder:
 
     def _record(self, draft: Draft) -> None:
         self._ids.trace_id, self._ids.span_id = draft.trace.trace_id, draft.span_id
-        parent = _context(draft.trace, draft.parent_id)
+        parent = _context(draft.trace.trace_id, draft.parent_id)
         links = [trace.Link(draft.link)] if draft.link else ()
         span = self._tracer.start_span(
             draft.name, parent, attributes=draft.attributes(), links=links, start_time=draft.start_ns
@@ -170,8 +170,9 @@ class Recorder:
             outlet.finish_closing(deadline)
 
 
-def _context(owner: Trace, parent_id: int | None) -> Context:
+@lru_cache(maxsize=4096)
+def _context(trace_id: int, parent_id: int | None) -> Context:
     if parent_id is None:
         return Context()
-    parent = trace.SpanContext(owner.trace_id, parent_id, is_remote=False, trace_flags=_SAMPLED)
+    parent = trace.SpanContext(trace_id, parent_id, is_remote=False, trace_flags=_SAMPLED)
     return trace.set_span_in_context(trace.NonRecordingSpan(parent), Context())
