@@ -9,6 +9,7 @@ import soundfile
 
 import otel_callreceipt as cr
 from otel_callreceipt.core.stream import Stream
+from otel_callreceipt.integrations.audio import recording
 from otel_callreceipt.integrations.audio.recording import read_recording
 from tests.audio.voices import REPLY, say, track
 
@@ -187,3 +188,23 @@ def test_an_mp3_that_would_be_read_only_in_part_is_refused(tmp_path):
     assert soundfile.info("call.mp3").duration < 10
     with pytest.raises(cr.InputError, match="convert it to WAV"):
         read_recording("call.mp3")
+
+
+def test_an_mp3_is_decoded_in_one_pass(capfd):
+    """After a seek the decoder lacks the bits that earlier frames hold: it drops audio, and says so on stderr."""
+    audio = np.tile(conversation(16000), (3, 1)) / 32768
+    save(audio, 16000, "call.mp3", compression_level=0.9, bitrate_mode="CONSTANT")
+    save(soundfile.read("call.mp3")[0], 16000, subtype="FLOAT")
+    with recording._OnePass("call.mp3") as mp3, recording._OnePass("call.wav") as wav:
+        decoded, whole = (np.hstack(list(recording._blocks(file, [0, 1]))) for file in (mp3, wav))
+    assert np.abs(decoded - whole).max() <= 1
+    read_recording(save(audio, 16000, "variable.mp3"))
+    assert not capfd.readouterr().err
+
+
+def test_turns_that_the_provider_timed_and_the_audio_lacks_are_not_passed():
+    """The reply that the provider timed at 5 s is not in this recording, where the caller only says a word."""
+    asked = track(11, 8000, [(2, say("Yeah"))], 100)
+    audio = np.stack([asked, track(11, 8000, [(0.2, say(REPLY))], 10, seed=1)], axis=1)
+    gates = judged(save(audio), record=record())["gates"]
+    assert gates["turn_timing"] == gates["interruption"] == {"status": "unknown", "reason": "not_observed"}

@@ -48,7 +48,7 @@ def read_recording(
         raise InputError(f"{path}: an offset needs a provider's record of the call, and is at most {MAX_HOURS} hours")
     try:
         with ExitStack() as stack:
-            audio = stack.enter_context(soundfile.SoundFile(source := _open(path, stack)))
+            audio = stack.enter_context(_OnePass(source := _open(path, stack)))
             heard = _detect(audio, *_channels(audio, caller_channel, agent_channel))
             if not _was_read_whole(audio, source, heard.length):
                 raise InputError(
@@ -62,6 +62,12 @@ def read_recording(
         raise InputError(f"{path}: {error.strerror}") from None
     except soundfile.LibsndfileError as error:
         raise InputError(f"{path}: cannot be read as WAV, FLAC or MP3: {error.error_string}") from None
+
+
+class _OnePass(soundfile.SoundFile):  # type: ignore[misc]
+    def seekable(self) -> bool:
+        """Otherwise soundfile seeks after every read, which makes the MP3 decoder drop audio."""
+        return False
 
 
 def _open(path: str, stack: ExitStack) -> BinaryIO:
@@ -98,6 +104,12 @@ class _Heard(NamedTuple):
     agent: list[Edge]
     cuts: list[float]  # when the agent's audio was cut off in mid-sound
     length: float  # in seconds, as all of these are
+
+    def replies(self) -> int:
+        """How many of the caller's utterances were followed by the agent's voice."""
+        speech = [edge.time for edge in self.caller]
+        passed = {bisect_right(speech, edge.time) for edge in self.agent if edge.started}
+        return sum(count > 0 and count % 2 == 0 for count in passed)
 
     def events(self, origin_ms: float, declared: list[float]) -> list[Event]:
         """The edges on another clock. `declared` are the times at which a provider noticed an interruption."""
@@ -185,7 +197,9 @@ def _merge(record: Stream, heard: _Heard, offset_ms: float) -> Stream:
     events = heard.events(
         origin, [(e["t_ms"] - origin) / 1000 for e in record.events if e["type"] == "user.interrupted"]
     )
-    if offset_ms > _SLACK_MS or min(ends + transfers, default=end) - end > _SLACK_MS:  # a part was not recorded
+    partial = offset_ms > _SLACK_MS or min(ends + transfers, default=end) - end > _SLACK_MS
+    # Providers count turns in their own ways, so only a wide difference shows that the audio lacks some.
+    if partial or sum(event["type"] == "turn.reported" for event in record.events) > 2 * heard.replies():
         events += [{"t_ms": end, "type": "evidence.missing", "gate": gate} for gate in AUDIO_GATES]
     for event in kept:
         # Where the two ends differ, the recording's stands. Otherwise audio would be lost, or silence made up.
