@@ -58,12 +58,15 @@ class SessionWatcher(RealtimeModelListener):
         received: Callable[[object], None],
         sent: Callable[[object], None],
         appended: Callable[[bytes], None],
+        raised: Callable[[Exception], None],
     ) -> None:
         self._call, self._guard = call, Guard(call)
-        self._received, self._sent, self._appended = received, sent, appended
+        self._received, self._sent, self._appended, self._raised = received, sent, appended, raised
         self._tool_calls: dict[str, _OneToolCall] = {}  # those that have no output yet
 
     async def on_event(self, event: RealtimeModelEvent) -> None:
+        if event.type == "exception":
+            self._raised(event.exception)
         if event.type != "raw_server_event":
             return
         self._received(event.data)

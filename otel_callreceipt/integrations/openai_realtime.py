@@ -2,7 +2,7 @@
 
 import threading
 from base64 import b64decode
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from math import inf
 from typing import Any, Unpack
 
@@ -10,7 +10,7 @@ from ..core.events import MAX_EVENTS
 from ..tracing.call import Call
 from .audio import AUDIO_GATES, AgentAudio, CallerAudio, from_alaw, from_mulaw
 from .audio.samples import Pcm
-from .sockets import Attachment, Options, methods_of, phone_lines, read_message
+from .sockets import Attachment, Options, message_in, methods_of, phone_lines, read_message, without_model
 
 _STARTED = "input_audio_buffer.speech_started"
 _PCM: tuple[Callable[[bytes], Pcm], int] = (bytes, 24000)
@@ -56,26 +56,34 @@ class Realtime(Attachment):
     async def _attach(self) -> None:
         await self._enter_call(self._call_id)
         self._caller, self._agent, self._offsets = CallerAudio(self.call), AgentAudio(self.call), _Offsets(self.call)
+        self.call.before_closing.append(self._fail_if_dropped)
         self._at_the_end(self._guard(self._end))
         self._phone()
-        received, sent = self._guard(self._received), self._guard(self._sent)
+        received, sent, raised = self._guard(self._received), self._guard(self._sent), self._guard(self._raised)
         if self._methods is None:
             from .openai_agents import SessionWatcher
 
-            watcher = SessionWatcher(self.call, received, sent, self._guard(self._append))
+            watcher = SessionWatcher(self.call, received, sent, self._guard(self._append), raised)
             watcher.send = self._replace(self._connection.model, "send_event", watcher.sending)
             self._connection.model.add_listener(watcher)
             self._undo.callback(self._connection.model.remove_listener, watcher)
             return
 
+        async def watched(transfer: Awaitable[Any]) -> Any:
+            try:
+                return await transfer
+            except Exception as error:
+                raised(error)
+                raise
+
         async def receiving(*args: Any, **kwargs: Any) -> Any:
-            received(raw := await receive(*args, **kwargs))
+            received(raw := await watched(receive(*args, **kwargs)))
             return raw
 
         def sending(name: str) -> None:
             async def method(*args: Any, **kwargs: Any) -> Any:
-                sent(next(iter((*args, *kwargs.values())), None))
-                return await send(*args, **kwargs)
+                sent(message_in(args, kwargs))
+                return await watched(send(*args, **kwargs))
 
             send = self._replace(self._connection, name, method)
 
@@ -89,6 +97,16 @@ class Realtime(Attachment):
         line = phone_lines.get(self.call)
         self._on_phone = self._on_phone or line is not None
         return line
+
+    def _raised(self, error: Any) -> None:
+        """All three clients run on `websockets`. A close that began on this side is no fault, however it went."""
+        if type(error).__name__ == "ConnectionClosedError" and not (error.sent and error.sent.code == 1000):
+            without_model.add(self.call)
+
+    def _fail_if_dropped(self) -> None:
+        """Without samples this is SIP, where an ordinary hang-up breaks the socket too."""
+        if self._has_samples and not self._on_phone and self.call in without_model:
+            self.call.status("failed")
 
     def _sent(self, raw: object) -> None:
         event = {} if self._phone() else read_message(raw)
@@ -106,6 +124,8 @@ class Realtime(Attachment):
     def _received(self, raw: object) -> None:
         event, now = read_message(raw), self._now()
         kind, line = event.get("type"), self._phone() or (self._caller if self._has_samples else None)
+        if kind == "session.created":
+            without_model.discard(self.call)
         if kind in ("session.created", "session.updated"):
             self._configured(_input_settings(event["session"]), new=kind == "session.created")
         elif line and kind == _STARTED:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
 from types import TracebackType
 from typing import Any, Self, TypedDict
+from weakref import WeakSet
 
 import msgspec
 from pydantic import BaseModel
@@ -16,6 +17,9 @@ from .guard import Guard
 
 phone_lines: dict[Call, CallerAudio] = {}
 """The calls whose audio edges come from the phone's side, so that no other source adds its own."""
+
+without_model: WeakSet[Call] = WeakSet()
+"""The calls whose connection to the model broke, and has not been replaced."""
 
 load_model()  # now, and not on the event loop during the first call
 
@@ -42,6 +46,11 @@ def read_message(message: object) -> dict[str, Any]:
     except (ValueError, RecursionError):
         value = None
     return value if isinstance(value, dict) else {}
+
+
+def message_in(args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+    """What a send method was given, under whichever name its library has for it."""
+    return args[0] if args else next((kwargs[name] for name in ("message", "data", "event") if name in kwargs), None)
 
 
 def methods_of(socket: object) -> tuple[str, str]:

@@ -12,12 +12,12 @@ import msgspec
 from ..core.events import CallStatus
 from ..tracing.call import assigned
 from .audio import AUDIO_GATES, AgentAudio, CallerAudio, from_mulaw
-from .sockets import Attachment, Options, methods_of, phone_lines, read_message
+from .sockets import Attachment, Options, message_in, methods_of, phone_lines, read_message, without_model
 from .twilio_playout import MARK_PREFIX, RATE, Playout
 
 _DRIFT = 0.0002  # seconds a second by which Twilio's clock may fall behind ours
 _FRAME = 0.02
-_DEAF = 5  # seconds without the caller's audio, at the end, that leave a part of the call unheard
+_DEAF = 5  # seconds without the caller's audio that leave a part of the call unheard
 _interruptible: ContextVar[bool] = ContextVar("callreceipt_interruptible", default=True)
 
 
@@ -37,7 +37,8 @@ class MediaStream(Attachment):
         self._read_ahead: deque[Any] = deque()
         self._echoes: list[tuple[str, float]] = []  # marks that came back since the last frame
         self._origin, self._framed_at = inf, -inf  # when the stream began, and when its latest frame ended
-        self._ended = self._hanging_up = False
+        self._position = 0.0  # of that end, by Twilio's timestamps
+        self._ended = self._hanging_up = self._had_gap = False
 
     def uninterruptible(self) -> AbstractContextManager[None]:
         """A `with` block for sending audio that the caller is not meant to stop, such as a notice or hold music."""
@@ -106,6 +107,8 @@ class MediaStream(Attachment):
             self._framed_at = now
         else:
             position = float(timestamp) / 1000 + length
+            self._had_gap |= position - length - self._position > _DEAF
+            self._position = position
             self._origin = min(self._origin + length * _DRIFT, now - position)
             self._framed_at = self._origin + position
 
@@ -115,7 +118,8 @@ class MediaStream(Attachment):
             self._playout.returned(name, min(at, latest))
         self._echoes.clear()
 
-    async def _sending(self, raw: Any, *args: Any, **kwargs: Any) -> Any:
+    async def _sending(self, *args: Any, **kwargs: Any) -> Any:
+        raw = message_in(args, kwargs)
         message: dict[str, Any] = {}
         with self._guard:
             if not (self._ended or self._guard.tripped):
@@ -125,7 +129,7 @@ class MediaStream(Attachment):
                 elif message.get("event") == "clear":
                     self._playout.clear(self._now())
                     self._caller.interrupted()
-        result = await self._send(raw, *args, **kwargs)
+        result = await self._send(*args, **kwargs)
         if message.get("event") in ("media", "clear") and (name := self._playout.next_mark(self._now())):
             mark = {"event": "mark", "streamSid": message.get("streamSid"), "mark": {"name": name}}
             text = msgspec.json.encode(mark).decode()
@@ -151,7 +155,9 @@ class MediaStream(Attachment):
         with self._guard:
             self._acknowledge(at)
             self._caller.close(at)
-            if not self._playout.close(at) or at - self._framed_at > _DEAF:
+            if not self._playout.close(at) or self._had_gap or at - self._framed_at > _DEAF:
                 self.call.missing(*AUDIO_GATES)
+        if not status and self.call in without_model:  # the bridge gave up, and the caller was still there
+            status = "failed"
         if status:
             self.call.status(status, at=at)

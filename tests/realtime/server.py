@@ -4,7 +4,7 @@ import asyncio
 import base64
 import itertools
 import json
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import websockets
 from agents.realtime import RealtimeAgent, RealtimeRunner
@@ -24,13 +24,17 @@ class Server:
         self._open.set()
         audio = {"input": self._input, "output": {"format": self._input["format"]}}
         await self.send("session.created", session={"type": "realtime", "audio": audio})
-        async for text in socket:
-            if (event := json.loads(text))["type"] != "input_audio_buffer.append":
-                self._inbox.put_nowait(event)
+        with suppress(websockets.ConnectionClosedError):
+            async for text in socket:
+                if (event := json.loads(text))["type"] != "input_audio_buffer.append":
+                    self._inbox.put_nowait(event)
 
     async def send(self, kind, **fields):
         await self._open.wait()
         await self._socket.send(json.dumps({"type": kind, "event_id": f"event_{next(self._numbers)}", **fields}))
+
+    def drop(self):
+        self._socket.transport.abort()
 
     async def speech_started(self, offset_ms):
         await self.send("input_audio_buffer.speech_started", audio_start_ms=offset_ms, item_id="item")

@@ -3,11 +3,12 @@
 import base64
 import json
 import logging
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import pytest
 import websockets
 
+import otel_callreceipt as cr
 from otel_callreceipt.integrations import openai_realtime, twilio_media
 from tests.audio.voices import REPLY, frames, say, to_mulaw, track
 from tests.realtime.server import SEMANTIC_VAD, SERVER_VAD, realtime_api
@@ -33,6 +34,13 @@ class Client:
         await self.server.send("input_audio_buffer.cleared")
         while await self._receive() != "input_audio_buffer.cleared":
             pass
+
+    async def lose_the_model(self):
+        """The application catches the error, as most bridges do."""
+        self.server.drop()
+        with suppress(websockets.ConnectionClosedError):
+            while True:
+                await self._receive()
 
     @property
     def receipt(self):
@@ -216,3 +224,49 @@ async def test_words_that_the_detector_did_not_hear_leave_timing_unknown(clock, 
         done = "conversation.item.input_audio_transcription.completed"
         await client.at(8, client.server.send(done, item_id="item", transcript=transcript))
     assert client.receipt["verdict"] == verdict
+
+
+@pytest.mark.parametrize(
+    ("then", "verdict"), [("leaves", "call_failed"), ("reconnects", "healthy"), ("waits for stop", "healthy")]
+)
+async def test_a_bridge_that_hangs_up_because_the_model_dropped_has_failed(kind, clock, then, verdict):
+    line = Line(clock, caller(seconds=6))
+    socket = await line.accept()
+    async with twilio_media.attach(socket) as phone:
+        async with connect(kind, clock, call_id=None) as client:
+            while line.now < 3.5:
+                await socket.receive_json()
+            for each in speech("Hello"):
+                await socket.send_json(each)
+            while line.now < 5:
+                await socket.receive_json()
+            await client.lose_the_model()
+        if then == "reconnects":
+            async with connect(kind, clock, call_id=None):
+                pass
+        elif then == "waits for stop":
+            async for _ in socket.iter_json():
+                pass
+    assert phone.call.receipt.verdict == verdict
+
+
+@pytest.mark.parametrize(("audio", "status"), [(bytes(4800), "failed"), (None, "completed")], ids=["websocket", "sip"])
+async def test_a_dropped_socket_fails_the_call_whose_audio_it_carried(kind, clock, audio, status):
+    """On SIP the same close is how an ordinary hang-up looks."""
+    async with connect(kind, clock) as client:
+        if audio:
+            await client.append(audio)
+        await client.lose_the_model()
+    assert client.receipt["terminal_status"] == status
+
+
+@pytest.mark.parametrize(("reconnects", "status"), [(False, "failed"), (True, "completed")])
+async def test_a_call_outlives_a_dropped_socket_only_if_it_gets_another(clock, reconnects, status):
+    async with cr.call("call-1") as call:
+        async with connect("websocket", clock) as client:
+            await client.append(bytes(4800))
+            await client.lose_the_model()
+        if reconnects:
+            async with connect("websocket", clock):
+                pass
+    assert call.receipt.terminal_status == status

@@ -54,7 +54,7 @@ async def test_the_websockets_library():
     done = asyncio.Future()
 
     async def answer(socket):
-        await bridge(socket, lambda: socket.send(json.dumps(MEDIA)), str, done)
+        await bridge(socket, lambda: socket.send(message=json.dumps(MEDIA)), str, done)
 
     async with websockets.serve(answer, "127.0.0.1", 0) as server:
         await twilio(server.sockets[0].getsockname()[1])

@@ -212,3 +212,12 @@ async def test_an_application_that_closes_the_call_itself_loses_no_edge(clock):
 
     receipt = await converse(Line(clock, caller(seconds=6)), (4.5, speech()), (4.6, close))
     assert receipt["verdict"] == "slow_response"
+
+
+@pytest.mark.parametrize(
+    ("start", "stop", "verdict"), [(6, 7, "healthy"), (5, 11, "insufficient_evidence"), (0, 6, "insufficient_evidence")]
+)
+async def test_a_long_gap_in_the_callers_audio_is_unknown_wherever_it_falls(clock, start, stop, verdict):
+    line = Line(clock, np.roll(caller(), 0 if start else 6 * 8000))
+    line._due = sorted(due for due in line._due if not start < due[0] < stop)
+    assert (await converse(line, (3.5 if start else 9.5, speech("Hello"))))["verdict"] == verdict
