@@ -5,6 +5,7 @@ equals that. Work is claimed by moving its time a lease ahead, so what a dead re
 """
 
 import hashlib
+import secrets
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -135,17 +136,21 @@ class Store:
             f"UPDATE {_CALLS} SET version = version + 1, judge_at = ? + wait WHERE call = ?", (self.now(), call)
         )
 
-    def _claim(self, column: str, most: int, lease: float, also: str = "") -> list[Row]:
+    def _claim(self, column: str, most: int, also: str = "") -> list[Row]:
+        """The rows are found again by their lease's unique end. With RETURNING, SQLite would keep its write lock
+        until Python had fetched each one, and webhooks would wait."""
         now = self.now()
+        end = now + LEASE - secrets.randbelow(10**6) / 2e6
         due = f"SELECT call FROM {_CALLS} WHERE {column} <= ? ORDER BY {column} LIMIT {most} {self._unlocked}"
-        update = f"UPDATE {_CALLS} SET {column} = ? {also} WHERE call IN (SELECT call FROM due) RETURNING {_ROW}"
-        return [Row(*row) for row in self._write(f"WITH due AS ({due}) {update}", (now, now + lease))]
+        update = f"UPDATE {_CALLS} SET {column} = ? {also} WHERE call IN (SELECT call FROM due)"
+        self._write(f"WITH due AS ({due}) {update}", (now, end))
+        return [Row(*row) for row in self._read(f"SELECT {_ROW} FROM {_CALLS} WHERE {column} = ?", [end])]
 
     def claim_to_judge(self, most: int) -> list[Row]:
-        return self._claim("judge_at", most, LEASE, ", claim = claim + 1")
+        return self._claim("judge_at", most, ", claim = claim + 1")
 
     def claim_to_export(self, most: int) -> list[Row]:
-        return self._claim("export_at", most, LEASE)
+        return self._claim("export_at", most)
 
     def evidence(self, calls: Sequence[str]) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {call: [] for call in calls}
@@ -190,9 +195,7 @@ class Store:
         """Delete some calls that have been quiet for `retention`, unless a receipt is owed. True if any went."""
         before, owed = self.now() - retention, "judge_at IS NULL" + (" AND export_at IS NULL" if exporting else "")
         old = f"SELECT call FROM {_CALLS} WHERE seen < ? AND {owed} LIMIT 200 {self._unlocked}"
-        calls = self._write(
-            f"WITH old AS ({old}) DELETE FROM {_CALLS} WHERE call IN (SELECT call FROM old) RETURNING 1", [before]
-        )
+        self._write(f"WITH old AS ({old}) DELETE FROM {_CALLS} WHERE call IN (SELECT call FROM old)", [before])
         unowned = f"received < ? AND NOT EXISTS (SELECT 1 FROM {_CALLS} c WHERE c.call = {_EVIDENCE}.call)"
         if orphans := sorted(
             {row[0] for row in self._read(f"SELECT call FROM {_EVIDENCE} WHERE {unowned} LIMIT 1000", [before])}
@@ -200,7 +203,7 @@ class Store:
             self._write(
                 f"DELETE FROM {_EVIDENCE} WHERE {unowned} AND call IN {_marks(len(orphans))}", [before, *orphans]
             )
-        return bool(calls or orphans)
+        return bool(orphans)
 
     def backlog(self) -> dict[str, int]:
         judge, export = (f"(SELECT count(*) FROM {_CALLS} WHERE {name}_at IS NOT NULL)" for name in ("judge", "export"))
