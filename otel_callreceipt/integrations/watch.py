@@ -72,6 +72,7 @@ class Watch:
         self.guard = Guard(self.call)
         self.caller, self.agent = _Caller(self.call, detect=True), AgentAudio(self.call)
         self.started = self.connected = self.over = False
+        self.listening = True  # False once the application has turned the caller's audio off
         self._convention = convention
         self._heard: list[tuple[Pcm, int, int, float]] = []
         self._played: list[tuple[Pcm, int, int, float, bool]] = []
@@ -165,7 +166,7 @@ class Watch:
             self.catch_up()
             self.caller.close(at)
             self.agent.close(at)
-            deaf = -inf < self._last_frame < at - _DEAF
+            deaf = self.listening and -inf < self._last_frame < at - _DEAF
             if deaf or not all(
                 self.caller.spoke_near(moment, within) for moment, within in self._words if moment <= at
             ):

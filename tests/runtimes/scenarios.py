@@ -136,6 +136,19 @@ async def an_interrupted_booking_that_the_model_asks_for_again(place):
     assert len(bare.spans("execute_tool book")) == 2
 
 
+async def the_example(place):
+    async def script(caller):
+        await caller.say(ASK, reply="", tool="free_slots")
+        await caller.reply()
+        await caller.say("The first one please", reply="", tool="book", arguments={"slot": "Tuesday 10:00"})
+        await caller.reply()
+
+    placed = await place(script, example=True)
+    assert placed.receipt.verdict == "healthy", placed.receipt.gates
+    assert placed.gate("tool_effect") == placed.gate("outcome") == PASS
+    assert [span.name for span in placed.spans("execute_tool")] == ["execute_tool free_slots", "execute_tool book"]
+
+
 COMMON = [
     an_interrupted_booking_that_the_model_asks_for_again,
     a_healthy_call,
@@ -145,6 +158,7 @@ COMMON = [
     a_backchannel,
     a_hang_up_during_a_tool,
     a_hang_up_during_a_tool_that_times_out,
+    the_example,
 ]
 
 

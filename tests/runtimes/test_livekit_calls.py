@@ -139,19 +139,6 @@ async def a_greeting_that_gets_no_answer(place):
     assert "acknowledged" not in placed.spans("playback")[0].attributes.values()
 
 
-async def the_example(place):
-    async def script(caller):
-        await caller.say(s.ASK, reply="", tool="free_slots")
-        await caller.reply()
-        await caller.say("The first one please", reply="", tool="book", arguments={"slot": "Wednesday 14:00"})
-        await caller.reply()
-
-    placed = await place(script, example=True)
-    assert placed.receipt.verdict == "healthy", placed.receipt.gates
-    assert placed.gate("tool_effect") == placed.gate("outcome") == s.PASS
-    assert [span.name for span in placed.spans("execute_tool")] == ["execute_tool free_slots", "execute_tool book"]
-
-
 SCENARIOS = [
     *s.COMMON,
     a_pause_that_resumes,
@@ -161,7 +148,6 @@ SCENARIOS = [
     scripted_speech_from_a_tool,
     a_speaking_state_with_a_silent_line,
     a_greeting_that_gets_no_answer,
-    the_example,
 ]
 
 

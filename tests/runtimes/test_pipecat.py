@@ -23,6 +23,7 @@ from pipecat.transports.base_output import BaseOutputTransport
 from pipecat.transports.base_transport import BaseTransport, TransportParams
 
 import otel_callreceipt as cr
+from otel_callreceipt.integrations import watch
 from otel_callreceipt.integrations.audio import CallerAudio
 from otel_callreceipt.integrations.pipecat import ReceiptObserver, tools
 from tests.runtimes import pipecat_rig as rig
@@ -395,6 +396,14 @@ async def test_without_a_transport_the_runtimes_own_edges_are_used(spans):
             await asyncio.sleep(0.1)
     receipt = await running.call.closed()
     assert (len(receipt.responses), receipt.basis) == (1, "runtime")
+
+
+async def test_a_line_that_went_deaf_is_not_judged(spans, monkeypatch):
+    monkeypatch.setattr(watch, "_DEAF", 0.05)
+    async with agent() as running:
+        await running.push(frames.InputAudioRawFrame(bytes(320), 8000, 1))
+        await asyncio.sleep(0.1)
+    assert (await running.call.closed()).gates["interruption"][:2] == ("unknown", "not_observed")
 
 
 async def test_an_error_of_ours_never_reaches_the_call(spans, monkeypatch, caplog):

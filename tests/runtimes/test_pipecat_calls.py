@@ -139,6 +139,20 @@ async def a_tool_that_hangs_up_with_nothing_booked(place):
     assert len(placed.spans("call_receipt")) == len(placed.spans("execute_tool end_call")) == 1
 
 
+async def a_long_goodbye_after_the_input_has_stopped(place):
+    handles = []
+
+    async def script(caller):
+        await s.one_turn(caller)
+        worker, loop = handles
+        await asyncio.to_thread(clip, LONG, RATE)
+        asyncio.run_coroutine_threadsafe(worker.queue_frames([frames.TTSSpeakFrame(LONG), frames.EndFrame()]), loop)
+        await asyncio.sleep(7)
+
+    placed = await place(script, prepare=lambda worker, _: handles.extend([worker, asyncio.get_running_loop()]))
+    assert placed.receipt.verdict == "healthy", placed.receipt.gates
+
+
 async def a_pipeline_with_no_detector_of_its_own(place):
     async def script(caller):
         await caller.say(s.ASK)
@@ -190,19 +204,6 @@ async def background_sound_is_no_reply(place):
     assert (placed.gate("turn_timing"), placed.receipt.basis) == (("fail", "slow"), "runtime")
 
 
-async def the_example(place):
-    async def script(caller):
-        await caller.say(s.ASK, reply="", tool="free_slots")
-        await caller.reply()
-        await caller.say("The first one please", reply="", tool="book", arguments={"slot": "Tuesday 10:00"})
-        await caller.reply()
-
-    placed = await place(script, example=True)
-    assert placed.receipt.verdict == "healthy", placed.receipt.gates
-    assert placed.gate("tool_effect") == placed.gate("outcome") == s.PASS
-    assert [span.name for span in placed.spans("execute_tool")] == ["execute_tool free_slots", "execute_tool book"]
-
-
 SCENARIOS = [
     *s.COMMON,
     soft_speech_that_the_detector_misses,
@@ -210,10 +211,10 @@ SCENARIOS = [
     late_chunks_of_the_old_reply,
     speech_that_may_not_be_interrupted,
     a_tool_that_hangs_up_with_nothing_booked,
+    a_long_goodbye_after_the_input_has_stopped,
     a_pipeline_with_no_detector_of_its_own,
     a_detector_that_runs_seconds_behind,
     background_sound_is_no_reply,
-    the_example,
 ]
 
 

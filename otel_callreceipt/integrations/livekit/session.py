@@ -161,6 +161,7 @@ class _Session:
         # Closing waits its turn, so that the application's own handlers can still expect outcomes.
         asyncio.get_running_loop().call_later(LINGER_SECONDS if self._job else 0, self._watch.close)
         self._release()
+        self._watch.listening = self._session.input.audio_enabled
         self._watch.end("failed" if event and event.reason == CloseReason.ERROR else None)
 
     def _release(self) -> None:

@@ -50,6 +50,7 @@ class Frames:
             f.VADUserStoppedSpeakingFrame: self._speech_stopped,
             f.ErrorFrame: self._error,
             f.CancelFrame: lambda *_: watch.leave(),
+            f.EndFrame: self._ending,
         }
         self.on_turns: dict[type, Handler] = {
             f.UserStartedSpeakingFrame: lambda *_: watch.words(),
@@ -58,7 +59,7 @@ class Frames:
             f.InterruptionFrame: self._interruption,
             f.BotStartedSpeakingFrame: self._replying,
         }
-        self.on_output = self.on_turns | {
+        self.on_output: dict[type, Handler] = self.on_turns | {
             f.InputAudioRawFrame: self._audio_passed,
             f.OutputAudioRawFrame: self._agent_audio,
             f.DataFrame: self._transfer,
@@ -95,10 +96,13 @@ class Frames:
 
     def _listen(self, processor: FrameProcessor, handlers: dict[type, Handler]) -> None:
         """Wraps `push_frame`, because Pipecat's event for it costs more than the handlers do."""
-        push, dispatch = processor.push_frame, self.dispatcher(handlers)
+        push, dispatch, watch = processor.push_frame, self.dispatcher(handlers), self._watch
 
         def push_frame(frame: f.Frame, direction: FrameDirection = FrameDirection.DOWNSTREAM) -> Any:
-            dispatch(processor, frame)
+            if not watch.over:
+                dispatch(processor, frame)
+            elif processor.push_frame is push_frame:  # the processor lives on in another call
+                processor.push_frame = push  # type: ignore[method-assign]
             return push(frame, direction)
 
         processor.push_frame = push_frame  # type: ignore[method-assign]
@@ -154,6 +158,10 @@ class Frames:
             self._watch.catch_up()
             self._watch.caller.stopped(monotonic())  # the detector's own stop will be dropped
 
+    def _ending(self, transport: FrameProcessor, frame: f.EndFrame) -> None:
+        """The input stops at once, and what is queued, such as a goodbye, plays on."""
+        self._watch.listening = False
+
     def _agent_audio(self, transport: FrameProcessor, frame: f.OutputAudioRawFrame) -> None:
         """A chunk is pushed on once it is written, which for a paced transport is when it starts to play."""
         if isinstance(frame, _SPEECH):
@@ -162,9 +170,8 @@ class Frames:
             return
         cleared, self._cleared_before = frame.interruptible and frame.id < self._cleared_before, 0
         if not cleared:
-            self._watch.play(
-                frame.audio, frame.sample_rate, frame.num_channels, frame.interruptible and not self._muted
-            )
+            interruptible = frame.interruptible and self._watch.listening and not self._muted
+            self._watch.play(frame.audio, frame.sample_rate, frame.num_channels, interruptible)
 
     def _interruption(self, transport: FrameProcessor, frame: f.InterruptionFrame) -> None:
         self._watch.catch_up()

@@ -12,7 +12,7 @@ from pipecat.processors.frame_processor import FrameDirection, FrameProcessor
 from pipecat.transports.base_input import BaseInputTransport
 from pipecat.utils.base_object import BaseObject
 
-from ...core.events import CallStatus
+from ...core.events import AnsweredBy, CallStatus
 from ...core.policy import Policy
 from ...runtime import Path
 from ...tracing.call import Call
@@ -95,14 +95,9 @@ class ReceiptObserver(BaseObserver):
             self._follow_events(each)
 
     def _follow_events(self, processor: FrameProcessor) -> None:
-        call = self.call
         if is_a(processor, "VoicemailDetector"):
-            self._on(
-                processor, "on_voicemail_detected", lambda *_: call.record("call.answered", answered_by="voicemail")
-            )
-            self._on(
-                processor, "on_conversation_detected", lambda *_: call.record("call.answered", answered_by="human")
-            )
+            self._on(processor, "on_voicemail_detected", lambda *_: self._answered("voicemail"))
+            self._on(processor, "on_conversation_detected", lambda *_: self._answered("human"))
         if isinstance(processor, BaseInputTransport) and (transport := getattr(processor, "_transport", None)):
             self._on(transport, "on_client_disconnected", lambda *_: self._watch.leave())
             self._on(transport, "on_dialout_connected", lambda *_: self._dialled("no-answer"))
@@ -112,6 +107,10 @@ class ReceiptObserver(BaseObserver):
     def _on(self, source: BaseObject, event: str, handler: Callable[..., Any]) -> None:
         if event in source._event_handlers:
             source.add_event_handler(event, self._watch.guard(handler))
+
+    def _answered(self, by: AnsweredBy) -> None:
+        if not self._watch.over:
+            self.call.record("call.answered", answered_by=by)
 
     def _dialled(self, ending: CallStatus | None) -> None:
         if ending is None:
