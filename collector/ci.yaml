@@ -19,3 +19,6 @@ service:
     traces:
       receivers: [otlp]
       exporters: [file]
+  telemetry:
+    metrics:
+      level: none # or it takes port 8888, and a second Collector on the runner cannot start

@@ -21,6 +21,7 @@ extensions:
           ttl:
             spans: 336h
   jaeger_query:
+    enable_tracing: false # or Jaeger sends a trace of each query to localhost:4317
     storage:
       traces: calls
     http:

@@ -33,6 +33,9 @@ def filled(value: str) -> str:
     return value.strip()
 
 
+_repeatable = functools.partial(click.option, multiple=True, callback=parsed(lambda values: tuple(map(filled, values))))
+
+
 def selection_options(command: Callable[..., None]) -> Callable[..., None]:
     """Adds --run, --workflow, --tag, --since and --service, and passes them on as `selection`."""
 
@@ -56,11 +59,11 @@ def question_options(command: Callable[..., None]) -> Callable[..., None]:
     @selection_options
     @click.option("--expect-calls", type=click.IntRange(1), metavar="N", help="How many calls were placed.")
     @click.option("--calls", "manifest", metavar="FILE", callback=parsed(filled), help="Their raw ids, one a line.")
-    @click.option("--baseline", metavar="SOURCE", multiple=True, help="Block on a clear regression from these calls.")
+    @_repeatable("--baseline", metavar="SOURCE", help="Block on a clear regression from these calls.")
     @click.option("--baseline-run", metavar="ID", callback=parsed(filled), help="Only this run of the baseline.")
-    @click.option("--by", metavar="workflow|TAG", multiple=True, help="Apply the rules to each group as well.")
-    @click.option("--scores", metavar="F", multiple=True, help="Quality scores, from `callreceipt quality`.")
-    @click.option("--labels", metavar="F", multiple=True, help="People's labels, which adjust those scores.")
+    @_repeatable("--by", metavar="workflow|TAG", help="Apply the rules to each group as well.")
+    @_repeatable("--scores", metavar="F", help="Quality scores, from `callreceipt quality`.")
+    @_repeatable("--labels", metavar="F", help="People's labels, which adjust those scores.")
     @functools.wraps(command)
     def wrapper(**options: Any) -> None:
         question = Question(**{field.name: options.pop(field.name) for field in dataclasses.fields(Question)})

@@ -1,6 +1,7 @@
 import json
 import os
 import sys
+from functools import partial
 from pathlib import Path
 
 import click
@@ -13,16 +14,34 @@ from ..release.selection import parse_duration
 from ._selection import ProgressLine, parsed, question_options
 from ._table import printable
 
-_OUTPUT = click.Path(dir_okay=False, writable=True)
 _COLOURS = {0: "green", 1: "red", 3: "yellow"}
+
+
+def _error_report(kind: str | None, message: str) -> str:
+    return outputs.to_junit([Finding("gate", "open", message)]) if kind == "junit" else outputs.error_markdown(message)
+
+
+def _retire(context: click.Context, option: click.Parameter, name: str | None) -> str | None:
+    """Runs before other options are checked, so that bad usage or a killed run leaves no earlier, green report."""
+    if name and os.path.isfile(name):
+        with open(name, "rb") as file:
+            earlier = outputs.is_report(file.read(200))
+        if earlier:
+            _write(name, _error_report(option.name, "the gate did not finish"))
+    return name
+
+
+_report_option = partial(
+    click.option, type=click.Path(dir_okay=False, writable=True), metavar="F", is_eager=True, callback=_retire
+)
 
 
 @click.command("gate")
 @question_options
 @click.option("--wait", metavar="DURATION", callback=parsed(parse_duration), help="Read on until nothing is missing.")
 @click.option("--json", "as_json", is_flag=True, help="Print the decision as JSON.")
-@click.option("--junit", type=_OUTPUT, metavar="F", help="Write JUnit XML, one test a rule.")
-@click.option("--markdown", type=_OUTPUT, metavar="F", help="Write Markdown, such as to $GITHUB_STEP_SUMMARY.")
+@_report_option("--junit", help="Write JUnit XML, one test a rule.")
+@_report_option("--markdown", help="Write Markdown, such as to $GITHUB_STEP_SUMMARY.")
 def command(question: Question, wait: float | None, as_json: bool, junit: str | None, markdown: str | None) -> None:
     """Decide from receipts whether a build may ship.
 
@@ -33,13 +52,6 @@ def command(question: Question, wait: float | None, as_json: bool, junit: str | 
     """
     if any(name and question.reads(name) for name in (junit, markdown)):
         raise click.UsageError("--junit or --markdown would overwrite an input; choose another file")
-
-    def write_error(message: str) -> None:
-        _write(junit, outputs.to_junit([Finding("gate", "open", message)]))
-        _write(markdown, outputs.error_markdown(message))
-
-    if any(name and os.path.isfile(name) for name in (junit, markdown)):
-        write_error("the gate did not finish")  # so that a killed run leaves no earlier, green report
     try:
         if (question.scores or question.labels) and not question.release.min_quality:
             raise InputError("--scores and --labels need min_quality in [release]")
@@ -47,7 +59,8 @@ def command(question: Question, wait: float | None, as_json: bool, junit: str | 
             decision = run_gate(question, progress, wait=wait or 0, on_wait=lambda why: progress.say(f"Waiting: {why}"))
     except (CallReceiptError, OSError) as error:
         message = printable(str(error))
-        write_error(message)
+        _write(junit, _error_report("junit", message))
+        _write(markdown, _error_report("markdown", message))
         if as_json:
             click.echo(json.dumps(outputs.error_json(message)))
         raise CallReceiptError(message) from None

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from statistics import median
 from typing import Literal, NamedTuple
 
-from .decision import MEASURES, Comparison, Decision, Finding, Group, percent, plural
+from .decision import MEASURES, Comparison, Counts, Decision, Finding, Group, State, percent, plural
 from .stats import fisher, mann_whitney, percentile
 from .summary import CHECKS
 
@@ -24,6 +24,7 @@ class _Test(NamedTuple):
     p_value: float
     large: bool
     binding: bool = True  # False where the gate is advisory, or no call failed it: then it cannot raise an alarm
+    hopeful_p: float = 0  # the p-value if this build's unknowns turn out to be passes
 
 
 def compare(
@@ -31,8 +32,12 @@ def compare(
 ) -> None:
     """Add the comparisons and their findings to `decision`. `baseline` is all its calls, then each group."""
     decision.baseline = before = baseline[0]
-    for problem in gaps[:1] or ([] if before.calls else ["it holds no receipts"]):
+    for problem in gaps[:1] or ([] if before.calls else ["it holds no receipts from another build"]):
         decision.findings.append(Finding("baseline", "open", problem, waits=False))
+    if cut := len(before.cut_short) + len(decision.overall.cut_short):
+        decision.findings.append(
+            Finding("baseline", "open", f"times are missing from {plural(cut, 'receipt')}", waits=False)
+        )
     if not before.calls or not decision.overall.calls:
         return
     if before.policy_hashes != decision.overall.policy_hashes:
@@ -53,12 +58,13 @@ def compare(
     ]
     threshold = FALSE_ALARMS / max(sum(test.binding for _, test in tests), 1)
     for name, test in tests:
-        clear = test.p_value <= threshold or (test.now is None and test.before == 1)
-        regressed = test.binding and test.large and clear
+        worse = test.now is None or (test.binding and test.large and test.p_value <= threshold)
+        regressed = worse and test.hopeful_p <= threshold
         decision.comparisons.append(Comparison(*test[1:6], regressed, name))
-        if regressed or (test.now is None and test.binding):
-            state: Literal["broken", "open"] = "broken" if regressed else "open"
-            decision.findings.append(Finding(f"baseline.{test.rule}", state, _describe(test, regressed), group=name))
+        if worse:
+            state: State = "broken" if regressed else "open"
+            message = _describe(test) + ("" if regressed else "; the calls whose result is unknown would settle it")
+            decision.findings.append(Finding(f"baseline.{test.rule}", state, message, group=name, waits=False))
     if not any(finding.rule.startswith("baseline") for finding in decision.findings):
         decision.findings.append(Finding("baseline", "holds", f"no clear regression from {plural(len(before.calls))}"))
 
@@ -67,13 +73,14 @@ def _tests(old: Group, new: Group, drop: float, slowdown: float, slowdown_ms: fl
     for check in CHECKS:
         was, now = old.gates[check], new.gates[check]
         if was.passed + was.failed and not now.passed + now.failed:
-            yield _vanished(check, f"{check} results", was.passed + was.failed, old, new)
+            pending = check == "outcome" and not all(profile.final for profile in new.profiles)
+            yield _vanished(check, f"{check} results", was.passed + was.failed, old, new)._replace(hopeful_p=pending)
         elif was.rate is not None and now.rate is not None:
-            misses = now.total - now.passed
-            chance = fisher(misses, now.total, was.total - was.passed, was.total)
-            binding = check not in new.advisory and bool(misses or was.rate < 1)
-            large = round(was.rate - now.rate, 9) > drop
-            yield _Test(check, f"{check} pass rate", "rate", was.rate, now.rate, chance, large, binding)
+            binding = check not in new.advisory and min(was.rate, now.rate) < 1
+            chance, large = _fall(was, now.passed, now.total, drop)
+            hopeful, still_large = _fall(was, now.passed + now.unknown, now.total, drop)
+            figures = was.rate, now.rate, chance, large, binding, hopeful if still_large else 1
+            yield _Test(check, f"{check} pass rate", "rate", *figures)
     for measure in MEASURES:
         (old_medians, old_tails), (medians, tails) = _per_call(old, measure), _per_call(new, measure)
         if old_medians and not medians:
@@ -85,6 +92,12 @@ def _tests(old: Group, new: Group, drop: float, slowdown: float, slowdown_ms: fl
                     large = after - before > max(slowdown_ms, slowdown * before)
                     chance = mann_whitney(later, earlier)
                     yield _Test(f"{measure}.{part}", f"{measure} {part}", "ms", before, after, chance, large)
+
+
+def _fall(was: Counts, passed: int, total: int, drop: float) -> tuple[float, bool]:
+    """The chance of so low a rate by luck, and whether the fall is large."""
+    chance = fisher(total - passed, total, was.total - was.passed, was.total)
+    return chance, round(was.passed / was.total - passed / total, 9) > drop
 
 
 def _per_call(group: Group, measure: str) -> tuple[list[float], list[float]]:
@@ -101,10 +114,10 @@ def _vanished(rule: str, measure: str, had: int, old: Group, new: Group) -> _Tes
     return _Test(rule, measure, "rate", had / len(old.calls), None, chance, large=True)
 
 
-def _describe(test: _Test, regressed: bool) -> str:
+def _describe(test: _Test) -> str:
     if test.now is None:
-        doubt = "" if regressed else "; that may be chance, so place calls that exercise it"
-        return f"{percent(test.before)} of the baseline's calls had {test.measure}, and this build has none{doubt}"
+        had = "were in this group" if test.rule == "calls" else f"had {test.measure}"
+        return f"{percent(test.before)} of the baseline's calls {had}, and this build has none"
     if test.unit == "rate":
         return f"{test.measure} fell from {percent(test.before)} to {percent(test.now)} (p = {test.p_value:.2g})"
     return f"a typical call's {test.measure} rose from {test.before:.0f} to {test.now:.0f} ms (p = {test.p_value:.2g})"

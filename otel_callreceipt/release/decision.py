@@ -107,6 +107,11 @@ class Group:
         return sorted({profile.policy_hash or "unknown" for profile in self.profiles})
 
     @cached_property
+    def cut_short(self) -> list[CallSummary]:
+        """The calls whose receipt counts more times than it lists."""
+        return [call for call in self.calls if not call.details.whole]
+
+    @cached_property
     def times(self) -> dict[str, Times]:
         """By measure, over all turns."""
         return {measure: self._times(measure) for measure in MEASURES}

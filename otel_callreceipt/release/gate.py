@@ -14,12 +14,13 @@ from .decision import Decision
 from .formats import UnavailableError
 from .rules import Release, decide
 from .selection import Selection, read_call_ids
-from .sources import Progress, is_url
+from .sources import Progress, files_of, is_url
 
 if TYPE_CHECKING:
     from ..quality.rule import QualityRule
 
 _FILE_PAUSE, _BACKEND_PAUSE, _LONGEST_PAUSE = 0.25, 1.0, 15.0
+_OTHER_POLICY = "calls keep the policy that they were recorded with; to apply this file's, use `replay --from otlp`"
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,8 @@ class Question:
 
     def reads(self, path: str) -> bool:
         """Whether writing to `path` would destroy an input."""
-        names = (*self.sources, *self.baseline, *self.scores, *self.labels, self.policy, self.manifest)
+        spans = (*self.sources, *self.baseline)
+        names = (*spans, *files_of(spans), *self.scores, *self.labels, self.policy, self.manifest)
         return os.path.realpath(path) in {os.path.realpath(name) for name in names if name}
 
 
@@ -81,6 +83,9 @@ def run_gate(
             )
             waiting = [finding for finding in decision.findings if finding.state == "open" and finding.waits]
             if last or not waiting:
+                profiles = decision.overall.profiles if question.policy else ()
+                if any(profile.policy != settings.policy_for(profile.labels.workflow) for profile in profiles):
+                    decision.notes.append(_OTHER_POLICY)
                 return decision
             reason = waiting[0].message
             del calls, decision  # before the next reading fills memory again

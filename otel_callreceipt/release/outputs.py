@@ -151,6 +151,12 @@ def error_markdown(message: str) -> str:
     return f"## {HEADLINES[2]}: the gate could not decide\n\nCause: {_escape(message)}\n"
 
 
+def is_report(head: bytes) -> bool:
+    """Whether a file that begins like this was written by `to_junit` or `to_markdown`."""
+    starts = tuple(f"## {headline}: ".encode() for headline in HEADLINES.values())
+    return head.startswith(starts) or b'<testsuite name="callreceipt gate"' in head
+
+
 def _row(cells: Iterable[str]) -> str:
     return "| " + " | ".join(map(_escape, cells)) + " |"
 

@@ -60,6 +60,7 @@ def decide(
     for group in everything:
         for finding in chain(_apply(release, group), _scores(quality, group) if quality and group.calls else ()):
             finding.group = group.name
+            finding.waits |= bool(calls.judged_again)  # details may reach a backend later than receipts do
             decision.findings.append(finding)
     for name in by:
         if overall.calls and not any(_label(call, name) for call in overall.calls):
@@ -70,17 +71,25 @@ def decide(
         decision.notes.append(f"{plural(calls.left_out)} did not match the selection")
     if calls.judged_again:
         decision.notes.append(f"{plural(calls.judged_again)} had evidence newer than the receipt, and got a new one")
+    if len(runs := {profile.labels.run for profile in overall.profiles}) > 1:
+        decision.notes.append(f"the calls come from {len(runs):,} runs; --run chooses one")
     if expect_calls and len(overall.calls) > expect_calls:
         decision.notes.append("there are more receipts than calls placed; --run or --calls keeps other runs out")
     if len(overall.policy_hashes) > 1:
         decision.notes.append(f"the calls were judged by different policies: {', '.join(overall.policy_hashes)}")
     if baseline:
         limits = release.min_rate_drop, release.min_slowdown, release.min_slowdown_ms
-        compare(decision, _groups(baseline.summaries, by), baseline.gaps, *limits)
+        compare(decision, _groups(_earlier(baseline, calls), by), baseline.gaps, *limits)
         decision.notes += [f"baseline: {note}" for note in baseline.sources.notes]
         if baseline.unfinished:
             decision.notes.append(f"baseline: {plural(len(baseline.unfinished))} left no receipt")
     return decision
+
+
+def _earlier(baseline: Calls, calls: Calls) -> list[CallSummary]:
+    """The baseline less this build's own receipts, beside which no change would show."""
+    own = {call.id: call.packed for call in calls.summaries}
+    return [call for call in baseline.summaries if own.get(call.id) != call.packed or not call.details.source]
 
 
 def _label(call: CallSummary, name: str) -> str | None:
@@ -213,7 +222,7 @@ def _example(call: CallSummary, check: str) -> Example:
 
 def _p95(group: Group, rule: str, measure: str, limit: float) -> Finding:
     times = group.times[measure]
-    if cut := [call for call in group.calls if not call.details.whole]:
+    if cut := group.cut_short:
         examples = [Example(call.id, call.trace_id, "its list of times is cut short") for call in cut[:MAX_EXAMPLES]]
         return Finding(
             rule, "open", f"times are missing from {plural(len(cut), 'receipt')}", examples, len(cut), waits=False

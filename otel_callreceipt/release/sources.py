@@ -9,6 +9,7 @@ import sys
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property, partial
 from itertools import chain, islice
 from pathlib import Path
@@ -28,6 +29,7 @@ Progress = Callable[[str, int], None]  # given the source being read, and the nu
 _Reader = Callable[[OnGap], Iterator[Batch]]
 _BATCH = 64  # spans
 _SUFFIXES = {".json", ".jsonl", ".ndjson", ".otlp", ".pb", ".binpb", ".proto", ".protobuf", ".bin", ".csv", ".gz"}
+_ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".zst", ".xz", ".bz2")
 
 
 def is_url(source: str) -> bool:
@@ -91,9 +93,9 @@ class Sources:
 
             yield name, download, partial(_read_spool, path)
             return
-        for name in self._expand(source):
+        for name in _expand(source, self._gap, self.notes.append):
             path = name
-            if name == "-" or not os.path.isfile(name):  # a pipe can be read only once
+            if name == "-" or (os.path.exists(name) and not os.path.isfile(name)):  # a pipe can be read only once
                 path = self._scratch()
                 with (
                     open(sys.stdin.fileno() if name == "-" else name, "rb", closefd=name != "-") as pipe,
@@ -101,28 +103,6 @@ class Sources:
                 ):
                     shutil.copyfileobj(pipe, spool)
             yield "standard input" if name == "-" else name, partial(_read_path, path), partial(_read_path, path)
-
-    def _expand(self, source: str) -> Iterator[str]:
-        matches = [source] if source == "-" or os.path.exists(source) else sorted(glob.glob(source, recursive=True))
-        if not matches:
-            raise UnavailableError(f"{source}: no such file or folder")
-        for match in matches:
-            if not os.path.isdir(match):
-                yield match
-                continue
-            found = []
-            for folder, folders, names in os.walk(match, onerror=_refuse):
-                folders[:] = [name for name in folders if not name.startswith(".")]
-                for path in (os.path.join(folder, name) for name in names if not name.startswith(".")):
-                    if _SUFFIXES.intersection(Path(path.lower()).suffixes) and os.path.isfile(path):
-                        found.append(path)
-                    else:
-                        self.notes.append(f"{path}: not read, since its name is not that of a span file")
-                for link in (path for name in folders if os.path.islink(path := os.path.join(folder, name))):
-                    self._gap(link, "is a link to a folder, which is read only if it is named as a source")
-            if not found:
-                self._gap(match, "holds no span files")
-            yield from sorted(found)
 
     @cached_property
     def _folder(self) -> str:
@@ -132,6 +112,48 @@ class Sources:
 
     def _scratch(self) -> str:
         return os.path.join(self._folder, str(len(self._parts)))
+
+
+def files_of(sources: Iterable[str]) -> Iterator[str]:
+    """The files that reading these sources would open."""
+    for source in sources:
+        with suppress(InputError):
+            yield from () if is_url(source) else _expand(source, lambda *_: None, lambda _: None)
+
+
+def _expand(source: str, gap: Callable[[str, str], None], note: Callable[[str], None]) -> Iterator[str]:
+    matches = [source] if source == "-" or os.path.exists(source) else sorted(glob.glob(source, recursive=True))
+    if not matches:
+        raise UnavailableError(f"{source}: no such file or folder")
+    for match in matches:
+        if not os.path.isdir(match):
+            yield match
+            continue
+        found = []
+        for folder, folders, names in os.walk(match, onerror=_refuse):
+            folders[:] = [name for name in folders if not name.startswith(".")]
+            for path in (os.path.join(folder, name) for name in names if not name.startswith(".")):
+                if path.lower().endswith(_ARCHIVES):
+                    gap(path, "is an archive, which is not read; unpack it and remove it")
+                elif _holds_spans(path):
+                    found.append(path)
+                else:
+                    note(f"{path}: not read, since it does not look like a span file")
+            for link in (path for name in folders if os.path.islink(path := os.path.join(folder, name))):
+                gap(link, "is a link to a folder, which is read only if it is named as a source")
+        if not found:
+            gap(match, "holds no span files")
+        yield from sorted(found)
+
+
+def _holds_spans(path: str) -> bool:
+    if _SUFFIXES.intersection(Path(path.lower()).suffixes):
+        return os.path.isfile(path) or not os.path.exists(path)  # a broken link is an error to report
+    if not os.path.isfile(path):
+        return False
+    with suppress(OSError), open(path, "rb") as file:
+        return b'"resourceSpans"' in file.read(64)
+    return False
 
 
 def _refuse(error: OSError) -> None:

@@ -27,7 +27,7 @@ _BLAMED: Mapping[Verdict, Gate] = {
 _BADNESS = ("skipped", "pass", "unknown", "fail")
 _SHARED = (
     attr.SCHEMA, attr.VERDICT, attr.SEVERITY, attr.TERMINAL_STATUS, attr.FINAL, attr.POLICY, attr.POLICY_HASH,
-    attr.TIMING_BASIS, attr.WORKFLOW, attr.RUN_ID,
+    attr.WORKFLOW, attr.RUN_ID,
     *(attr.GATE[g][part] for g in GATES for part in ("status", "reason")),
 )  # fmt: skip
 _FINDING = [[attr.GATE[gate][part] for part in ("measured_ms", "limit_ms", "turn", "subject")] for gate in GATES]
@@ -49,7 +49,6 @@ class Profile(msgspec.Struct, frozen=True, eq=False, gc=False):
     reasons: tuple[str | None, ...]  # in the order of GATES
     terminal_status: str | None
     final: bool
-    basis: str | None
     policy: Policy  # the recorded one, or else the settings'
     policy_hash: str | None
 
@@ -208,8 +207,8 @@ class Summarizer:
         checks: Any = (*statuses.values(), terminal)
         severity = _word(values, attr.SEVERITY, SEVERITIES, "info" if verdict is Verdict.HEALTHY else "error")
         final = msgspec.convert(values.get(attr.FINAL, True), bool, strict=False) and "pending" not in reasons
-        basis, policy_hash = _text(values.get(attr.TIMING_BASIS)), _text(values.get(attr.POLICY_HASH))
-        return Profile(labels, verdict, severity, checks, tuple(reasons), ended, final, basis, policy, policy_hash)
+        policy_hash = _text(values.get(attr.POLICY_HASH))
+        return Profile(labels, verdict, severity, checks, tuple(reasons), ended, final, policy, policy_hash)
 
 
 def _word(values: Attributes, name: str, known: Sequence[str], default: str | None) -> Any:

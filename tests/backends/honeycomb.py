@@ -73,13 +73,13 @@ class Honeycomb(Stub):
             self.store(from_protobuf(body) if path == "/v1/traces" else ())
             return 200, b""
         kind, *rest = path.split("/")[2:]
-        if rest and rest[0] not in ("agent", "__all__"):
+        if rest and rest[0] != "__all__" and not self._dataset(rest[0]):
             return 404, {"error": "dataset not found"}
-        columns = {name for event in self.events for name in event}
+        columns = {name for event in self._dataset(*rest[:1]) for name in event}
         if kind == "columns":
             return 200, [{"key_name": name} for name in sorted(columns)]
         if kind == "query_results":
-            return self._result(rest[1:], body)
+            return self._result(rest[0], rest[1:], body)
         if not body:
             return 200, self.made[kind]
         made = json.loads(body)
@@ -97,7 +97,11 @@ class Honeycomb(Stub):
         self.made[kind].append(made)
         return 200, made | {"id": str(len(self.made[kind]) - 1)}
 
-    def _result(self, result_id, body):
+    def _dataset(self, name="__all__"):
+        """Each service's spans go to a dataset of its name."""
+        return [event for event in self.events if name in ("__all__", event["service.name"])]
+
+    def _result(self, dataset, result_id, body):
         if not self.enterprise:
             return 403, {"error": "this API key isn't allowed to access the Query Data API"}
         results = self.made["query_results"]
@@ -110,18 +114,19 @@ class Honeycomb(Stub):
             if query["start_time"] < time.time() - 7 * 86_400 or query["end_time"] - query["start_time"] > 7 * 86_400:
                 return 400, {"error": "only the last 7 days can be queried"}
             limit = min(query.get("limit", 100), asked.get("limit", 1000), 10_000 if asked["disable_series"] else 1000)
-            results.append([None, [{"data": row} for row in self.run(query)[:limit]]])  # the first poll finds nothing
+            rows = [{"data": row} for row in self.run(query, dataset)[:limit]]
+            results.append([None, rows])  # the first poll finds nothing
             return 201, {"id": str(len(results) - 1), "complete": False}
         if (rows := results[int(result_id[0])].pop(0)) is None:
             return 200, {"id": result_id[0], "complete": False}
         ending = {"error": self.failure} if self.failure else {"data": {"results": rows}}
         return 200, {"id": result_id[0], "complete": True, **ending}
 
-    def run(self, query):
+    def run(self, query, dataset="__all__"):
         start, end = query.get("start_time", time.time() - 86_400), query.get("end_time", time.time())
         grain = 60 if end - start <= 6 * 3600 else 300 if end - start <= 2 * 86_400 else 1800
         groups, names = {}, query.get("breakdowns", ())
-        for event in self.events:
+        for event in self._dataset(dataset):
             if start - start % grain <= event["at"] < end - end % grain and all(
                 OPERATORS[test["op"]](event.get(test["column"]), test["value"]) for test in query["filters"]
             ):

@@ -8,6 +8,7 @@ from urllib.parse import urlencode
 from urllib.request import Request, urlopen
 
 import pytest
+import yaml
 
 from otel_callreceipt.release.backends import jaeger as reader
 from tests.backends.honeycomb import INGEST_KEY, Honeycomb
@@ -31,6 +32,12 @@ def test_every_configuration_passes_the_real_validate(name):
     assert result.returncode == 0, result.stderr
     Path("mistyped.yaml").write_text((CONFIGS / name).read_text().replace("endpoint:", "endpont:"))
     assert validate("mistyped.yaml").returncode != 0
+
+
+def test_jaeger_does_not_trace_itself_and_the_ci_collector_opens_no_port_for_metrics():
+    jaeger, ci = (yaml.safe_load((CONFIGS / name).read_text()) for name in ("jaeger.yaml", "ci.yaml"))
+    assert jaeger["extensions"]["jaeger_query"]["enable_tracing"] is False
+    assert ci["service"]["telemetry"]["metrics"]["level"] == "none"
 
 
 def test_compose_is_valid_and_publishes_only_to_this_machine():

@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -11,7 +12,7 @@ from otel_callreceipt.release.formats import downloads
 from otel_callreceipt.release.sources import read_spans
 from tests.backends.honeycomb import KEY, Honeycomb
 from tests.backends.programs import CONFIGS
-from tests.release.spans import Agent, figures, gate, receipt, receipts, write
+from tests.release.spans import Agent, as_csv, as_events, figures, gate, receipt, receipts, write
 
 
 @pytest.fixture
@@ -28,6 +29,7 @@ def api(isolated, monkeypatch, pauses):
     with Honeycomb() as server:
         monkeypatch.setenv("HONEYCOMB_API_ENDPOINT", server.url)
         monkeypatch.setenv("HONEYCOMB_API_KEY", KEY)
+        monkeypatch.setenv("OTEL_SERVICE_NAME", "agent")
         server.load = lambda path: server.store(read_spans([str(path)]))
         yield server
 
@@ -71,6 +73,22 @@ def test_a_call_without_a_receipt_or_with_later_evidence_never_ships(api):
     assert gate(api.url)["problems"]["min_pass_rate.outcome"] == "broken"
     api.events = [event for event in api.events if event["name"] != "call_receipt"]
     assert gate(api.url)["problems"]["receipts"] == "open"
+
+
+def test_an_outcome_that_another_service_refuted_fails_in_a_dataset_and_in_a_download(api, healthy, monkeypatch):
+    monkeypatch.setenv("OTEL_SERVICE_NAME", "back-office")
+    with Agent(healthy) as agent:
+        agent.settle("two", "outcome.refuted")
+    api.load(healthy)
+    assert gate(api.url + "/agent")["problems"]["min_pass_rate.outcome"] == "broken"
+
+    rows = [
+        row
+        for row in as_events(healthy)
+        if row["name"] in ("call_receipt", "call.started") or row["callreceipt.source"].startswith("join-")
+    ]
+    Path("download.csv").write_text(as_csv(rows))
+    assert gate("download.csv")["problems"]["min_pass_rate.outcome"] == "broken"
 
 
 def test_a_rate_limit_is_waited_out_but_not_for_ever(api, healthy, pauses):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from benchmarks.baseline_power import alarms
 from otel_callreceipt.release import stats
-from tests.release.spans import gate, receipt, receipts, write
+from tests.release.spans import Agent, gate, receipt, receipts, rule, write
 
 LENIENT = "min_pass_rate = { outcome = 0 }"
 
@@ -35,10 +35,44 @@ def test_one_slow_turn_a_call_is_found():
     assert against(receipts(20, response=[500] * 6), now)["problems"] == {"baseline.response_ms.p95": "broken"}
 
 
-@pytest.mark.parametrize(("had", "of", "state"), [(2, 2, "broken"), (12, 20, "broken"), (1, 20, "open")])
-def test_a_measurement_that_has_vanished_never_ships(had, of, state):
+@pytest.mark.parametrize(("had", "of"), [(2, 2), (12, 20), (1, 20)])
+def test_a_measurement_that_has_vanished_is_a_regression(had, of):
     decision = against(receipts(had, "i", stops=[200]) + receipts(of - had), receipts(of))
-    assert decision["problems"] == {"baseline.interruption": state, "baseline.stop_ms": state}
+    assert decision["problems"] == {"baseline.interruption": "broken", "baseline.stop_ms": "broken"}
+
+
+def test_a_group_that_has_vanished_is_a_regression():
+    before = receipts(3, extra={"workflow": "book"}) + receipts(1, "c", extra={"workflow": "cancel"})
+    decision = against(before, receipts(3, extra={"workflow": "book"}), "--by", "workflow")
+    assert decision["problems"] == {"baseline.calls workflow=cancel": "broken"}
+    assert rule(decision, "baseline.calls")["message"].startswith("25% of the baseline's calls were in this group")
+
+
+@pytest.mark.parametrize(("unknown", "failed", "state"), [(15, 0, "open"), (15, 1, "open"), (3, 12, "broken")])
+def test_a_fall_that_only_unknowns_explain_is_open(unknown, failed, state):
+    now = receipts(25) + receipts(unknown, "u", outcome="unknown") + receipts(failed, "f", outcome="fail")
+    assert against(receipts(40), now)["problems"] == {"baseline.outcome": state}
+
+
+@pytest.mark.parametrize(("final", "code"), [(False, 3), (True, 1)])
+def test_an_outcome_that_is_pending_has_not_vanished(final, code):
+    assert against(receipts(5), receipts(5, outcome="unknown", extra={"final": final}))["exit_code"] == code
+
+
+def test_a_build_is_never_its_own_baseline(monkeypatch):
+    for run_id, reply in (("1", 0.5), ("2", 0.9)):
+        monkeypatch.setenv("CALLRECEIPT_RUN_ID", run_id)
+        with Agent("calls.jsonl") as agent:
+            for number in range(6 * int(run_id) ** 2):
+                agent.call(f"{run_id}-{number}", reply=reply)
+    assert gate("calls.jsonl", "--baseline", "calls.jsonl")["problems"] == {"baseline": "open"}
+    decision = gate("calls.jsonl", "--run", 2, "--baseline", "calls.jsonl")
+    assert (decision["exit_code"], decision["baseline"]["calls"]) == (1, 6)
+
+
+def test_lost_times_are_not_compared_as_if_they_were_all():
+    now = receipts(2) + receipts(18, "cut", response=[], extra={"response.count": 3})
+    assert against(receipts(20), now)["problems"] == {"baseline": "open"}
 
 
 def test_a_regression_in_one_group_is_found():

@@ -7,7 +7,8 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
-from tests.release.spans import Agent, gate, receipt, receipts, rule, run, write
+from otel_callreceipt.release.gate import Question, run_gate
+from tests.release.spans import Agent, gate, load, receipt, receipts, rule, run, write
 
 
 def test_a_broken_rule_names_its_call_reason_measurement_limit_and_trace(cli):
@@ -253,3 +254,39 @@ def test_a_quality_score_can_block_but_never_lift(mixed, monkeypatch):
     assert scored(5, "two") == {"min_quality.truthfulness": "open"}
     assert scored(5, "one", "lost") == {"min_pass_rate.outcome": "broken"}
     assert gate(mixed, "--scores", "scores.csv", release="")["exit_code"] == 2
+
+
+@pytest.mark.parametrize("mistake", [["--run", ""], ["--by", ""], ["--baseline", ""], ["--expect-calls", "x"]])
+def test_a_mistake_in_the_options_leaves_no_green_report(healthy, mistake):
+    reports = ["--junit", "gate.xml", "--markdown", "gate.md"]
+    assert run(healthy, *reports).exit_code == 0
+    result = run(healthy, *mistake, *reports)
+    assert result.exit_code == 2 and mistake[0] in result.stderr
+    assert ElementTree.parse("gate.xml").getroot().get("errors") == "1"
+    assert Path("gate.md").read_text().startswith("## ERROR")
+
+
+@pytest.mark.parametrize("source", ["healthy.jsonl", ".", "*.jsonl"])
+def test_a_report_never_replaces_a_source(healthy, source):
+    spans = healthy.read_bytes()
+    assert run(source, "--junit", healthy).exit_code == 2
+    assert healthy.read_bytes() == spans
+
+
+def test_calls_of_several_runs_or_of_another_policy_are_pointed_out(healthy):
+    path = write("calls.jsonl", [receipt(run_id, extra={"run.id": run_id}) for run_id in "12"])
+    assert ["2 runs" in note for note in gate(path)["notes"]] == [True]
+    Path("strict.toml").write_text("[policy]\nmax_first_response_ms = 100")
+    assert ["replay" in note for note in gate(healthy, "--policy", "strict.toml")["notes"]] == [True]
+    Path("strict.toml").write_text("[release]\nmin_calls = 2")
+    assert gate(healthy, "--policy", "strict.toml")["notes"] == []
+
+
+def test_waiting_goes_on_until_the_details_of_a_settled_call_arrive():
+    with Agent("all.jsonl") as agent:
+        agent.call("a")
+        agent.settle("a", "outcome.verified")
+    early = [span for span in load("all.jsonl") if span["name"] != "user_speech"]
+    question = Question([write("calls.jsonl", early + receipts(1))])
+    assert run_gate(question).exit_code == 3
+    assert run_gate(question, wait=60, on_wait=lambda _: write("calls.jsonl", load("all.jsonl"))).exit_code == 0

@@ -232,3 +232,28 @@ with cr.call("killed") as call:
     assert subprocess.run([sys.executable, "-c", agent], timeout=60).returncode == -9
     decision = gate(healthy)
     assert (decision["exit_code"], decision["problems"]) == (3, {"receipts": "open"})
+
+
+@pytest.mark.parametrize("name", ["traces", "collector.log", "spans.txt"])
+def test_a_folders_spans_are_read_whatever_their_file_is_called(healthy, mixed, name):
+    Path("runs").mkdir()
+    healthy.rename("runs/healthy.jsonl")
+    mixed.rename(f"runs/{name}")
+    assert gate("runs")["exit_code"] == 1
+
+
+def test_a_broken_link_or_an_archive_in_a_folder_never_ships(healthy):
+    Path("runs").mkdir()
+    healthy.rename("runs/healthy.jsonl")
+    Path("runs/shard.jsonl").symlink_to("nowhere")
+    assert "runs/shard.jsonl: No such file" in gate("runs")["error"]
+    Path("runs/shard.jsonl").unlink()
+    Path("runs/shard.zip").write_bytes(b"PK\x03\x04")
+    assert gate("runs")["problems"] == {"sources": "open"}
+
+
+def test_a_torn_line_that_a_later_writer_added_to_is_a_gap(healthy, mixed):
+    Path("calls.jsonl").write_bytes(healthy.read_bytes()[:-200] + healthy.read_bytes())
+    assert gate("calls.jsonl")["problems"]["sources"] == "open"
+    assert gate("calls.jsonl")["exit_code"] == 3
+    assert gate("calls.jsonl", mixed)["exit_code"] == 1

@@ -17,6 +17,7 @@ from ..summary import ATTRIBUTES
 from .client import Client, RefusedError, rfc3339
 
 _ORIGINS = ("https://api.honeycomb.io", "https://api.eu1.honeycomb.io")
+_ENVIRONMENT = "__all__"  # in place of a dataset
 _MAX_COLUMNS = 100
 _POLL_SECONDS = 60
 _MINUTE, _HALF_HOUR, _SIX_HOURS, _WEEK = 60, 1800, 6 * 3600, 7 * 86_400
@@ -64,7 +65,7 @@ def connect(url: str) -> tuple[Client, str]:
         raise InputError("not Honeycomb's API; for a private one, set HONEYCOMB_API_ENDPOINT")
     if not (key := os.environ.get("HONEYCOMB_API_KEY", "").strip()):
         raise InputError("set HONEYCOMB_API_KEY to a configuration key")
-    dataset = quote(unquote(urlsplit(url).path.strip("/")), safe="") or "__all__"
+    dataset = quote(unquote(urlsplit(url).path.strip("/")), safe="") or _ENVIRONMENT
     return Client(_origin(url), {"X-Honeycomb-Team": key}), dataset
 
 
@@ -80,8 +81,7 @@ def fetch(url: str, selection: Selection, since_ns: int, gap: OnGap) -> Iterator
 
 def _fetch(client: Client, dataset: str, selection: Selection, since_ns: int, gap: OnGap) -> Iterator[Batch]:
     windows = _windows(since_ns // 10**9, int(time.time()))
-    # A query may name only columns that exist, and a reason or a tag has none until a receipt has had it.
-    existing = {column.key_name for column in msgspec.convert(client.json(f"/1/columns/{dataset}"), list[_Column])}
+    existing = _columns(client, dataset)
     if attr.CALL_ID not in existing:
         return
     tags = sorted(name for name in existing if name.startswith(attr.TAG))
@@ -90,21 +90,27 @@ def _fetch(client: Client, dataset: str, selection: Selection, since_ns: int, ga
         marks.append({"column": attr.RUN_ID, "op": "=", "value": selection.run})
     joined = [{"column": attr.SOURCE, "op": "starts-with", "value": "join-"}]
 
-    def spans(columns: tuple[str, ...], filters: list[dict[str, Any]]) -> Iterator[Batch]:
-        breakdowns = [name for name in dict.fromkeys(_COMMON + columns) if name in existing]
+    def spans(where: str, known: set[str], columns: tuple[str, ...], filters: list[dict[str, Any]]) -> Iterator[Batch]:
+        breakdowns = [name for name in dict.fromkeys(_COMMON + columns) if name in known]
         if len(breakdowns) > _MAX_COLUMNS:
             raise InputError(f"{len(tags)} tags are too many for the {_MAX_COLUMNS} columns of a query")
         query = {"calculations": [{"op": "COUNT"}], "breakdowns": breakdowns, "filters": filters}
-        for end, rows in _search(client, dataset, query, windows, gap):
+        for end, rows in _search(client, where, query, windows, gap):
             ns = max(min(end * 10**9, time.time_ns()), since_ns)  # a group has no time of its own
             yield [downloads.from_row(row)._replace(start_ns=ns, end_ns=ns) for row in rows]
 
     calls: set[object] = set()
-    for batch in spans((*ATTRIBUTES, *tags), marks):
+    for batch in spans(dataset, existing, (*ATTRIBUTES, *tags), marks):
         calls.update(span.attributes.get(attr.CONVERSATION_ID) for span in batch)
         yield batch
-    for batch in spans(_JOINED, joined) if calls and attr.SOURCE in existing else ():
-        yield [span for span in batch if span.attributes.get(attr.CONVERSATION_ID) in calls]
+    if calls and attr.SOURCE in existing:  # a service that settles an outcome writes to a dataset of its own
+        for batch in spans(_ENVIRONMENT, _columns(client, _ENVIRONMENT), _JOINED, joined):
+            yield [span for span in batch if span.attributes.get(attr.CONVERSATION_ID) in calls]
+
+
+def _columns(client: Client, dataset: str) -> set[str]:
+    """A query may name only columns that exist, and a reason or a tag has none until a receipt has had it."""
+    return {column.key_name for column in msgspec.convert(client.json(f"/1/columns/{dataset}"), list[_Column])}
 
 
 def _windows(since: int, now: int) -> list[tuple[int, int]]:

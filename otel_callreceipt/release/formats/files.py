@@ -84,7 +84,7 @@ def _json(stream: IO[bytes], gap: OnGap) -> Iterator[Batch]:
                     rows += is_row
                     yield batch
         except _BAD_DATA as error:
-            if "truncated" in str(error):
+            if "truncated" in str(error) or line.count(b'{"resourceSpans"') > 1:  # the next write joined a torn one
                 gap(f"{place} {number} is cut short")
             else:
                 raise InputError(f"{place} {number}: {_cause(error)}") from None
