@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from ..core.columns import aligned
 from ..core.errors import CallReceiptError, InputError
 from ..release import outputs
 from ..release.decision import Decision, Finding
@@ -80,9 +81,7 @@ def _write(name: str | None, text: str) -> None:
 def _text(decision: Decision) -> str:
     lines = []
     for table in outputs.tables(decision):
-        rows = [[printable(cell) for cell in row] for row in table]
-        first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-        heading, *body = ("  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]).rstrip() for row in rows)
+        heading, *body = aligned([[printable(cell) for cell in row] for row in table])
         lines += [click.style(heading, bold=True), *body, ""]
     for finding in decision.problems:
         state = click.style(finding.state.upper(), fg="red" if finding.state == "broken" else "yellow", bold=True)

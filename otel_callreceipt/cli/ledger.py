@@ -3,6 +3,7 @@ from datetime import UTC, datetime
 
 import click
 
+from ..core.columns import aligned
 from ..effects.entry import Entry
 from ..effects.ledger import Ledger
 from ._table import printable
@@ -30,9 +31,7 @@ def list_(location: str | None, settled_too: bool, call_id: str | None, as_json:
             click.echo(json.dumps(row))
     elif rows:
         table = [list(rows[0]), *([printable(str(value or "-")) for value in row.values()] for row in rows)]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        for line in table:
-            click.echo("  ".join(map(str.ljust, line, widths)).rstrip())
+        click.echo("\n".join(aligned(table, figures=False)))
         if any(row["state"] == "unknown" for row in rows):
             click.echo("Check the destination, then: callreceipt ledger resolve ID --applied|--absent", err=True)
     else:

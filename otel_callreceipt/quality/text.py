@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from ..core.columns import aligned
 from .figures import Figures, Report
 from .scoring import Scored
 
@@ -100,6 +101,4 @@ def _figure(value: float | None, sign: str = "") -> str:
 
 
 def _table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    widths = [max(map(len, column)) for column in zip(heading, *rows, strict=True)]
-    for first, *rest in (heading, *rows):
-        yield "  ".join([first.ljust(widths[0]), *map(str.rjust, rest, widths[1:])])
+    return aligned([heading, *rows])

@@ -24,14 +24,14 @@ def passes_needed(passes: int, total: int, rate: float, confidence: float) -> in
     )
 
 
-def _rank(count: int, percent: float) -> int:
+def rank_of(count: int, percent: float) -> int:
     return max(ceil(round(count * percent / 100, 6)), 1) - 1
 
 
 def percentile(values: Iterable[float], percent: float) -> float:
     """By nearest rank: the least value that `percent` of them do not exceed. There must be one."""
     ranked = sorted(values)
-    return ranked[_rank(len(ranked), percent)]
+    return ranked[rank_of(len(ranked), percent)]
 
 
 def percentiles(values: Callable[[], Iterable[float]], percents: Sequence[float]) -> tuple[int, list[float]]:
@@ -39,7 +39,7 @@ def percentiles(values: Callable[[], Iterable[float]], percents: Sequence[float]
     wholes = Counter(map(int, values()))
     count, places = wholes.total(), []
     for percent in percents if count else ():
-        rank = _rank(count, percent)
+        rank = rank_of(count, percent)
         for whole in sorted(wholes):
             if rank < wholes[whole]:
                 places.append((whole, rank))

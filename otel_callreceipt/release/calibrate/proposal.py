@@ -11,7 +11,7 @@ from typing import Any
 
 from ...core.policy import Policy
 from ...core.settings import Settings
-from ..stats import _rank, passes_needed
+from ..stats import passes_needed, rank_of
 from .measured import FIRST, STOP, TOOL, Measured, slowest
 
 CONFIDENCE = 0.95
@@ -27,7 +27,7 @@ def calls_needed(pass_rate: float) -> int:
 
 def at_percent(ranked: Sequence[float], percent: float) -> float:
     """The percentile of values that are already in order."""
-    return ranked[_rank(len(ranked), percent)]
+    return ranked[rank_of(len(ranked), percent)]
 
 
 def round_limit(key: str, worst: Sequence[float], pass_rate: float) -> int:

@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 
+from ...core.columns import aligned
 from ..decision import percent, plural
 from .figures import PERCENTS, Calibration, Candidate, Percentile, Row
 from .measured import TOOL
@@ -64,11 +65,5 @@ def _candidate(each: Candidate) -> list[str]:
 
 
 def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    """Figures are set to the right. The first column, and one with no heading, hold words."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     yield ""
-    for row in rows:
-        cells = enumerate(zip(row, widths, rows[0], strict=True))
-        yield "  ".join(
-            cell.rjust(width) if n and heading else cell.ljust(width) for n, (cell, width, heading) in cells
-        )
+    yield from aligned(rows)
