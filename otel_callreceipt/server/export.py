@@ -10,7 +10,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
 from ..tracing import codec
-from ..tracing.destinations import Destinations, _from_environment, _writable
+from ..tracing.destinations import Destinations, exporters_from_environment, writable
 from ..tracing.otlp_file import FileExporter
 from ..tracing.outlet import Outlet
 from ..tracing.processor import SCOPE
@@ -62,9 +62,9 @@ class Exporters:
     """A file, else `CALLRECEIPT_FILE`, and whatever the `OTEL_*` variables choose."""
 
     def __init__(self, file: str | None) -> None:
-        self.by_name = _from_environment()
+        self.by_name = exporters_from_environment()
         if file := file or os.environ.get("CALLRECEIPT_FILE"):
-            path = _writable(os.path.abspath(os.path.expanduser(file)))
+            path = writable(os.path.abspath(os.path.expanduser(file)))
             self.by_name[path] = FileExporter(path)  # last, so that a backend's retries do not fill it with repeats
 
     def send(self, spans: Sequence[ReadableSpan]) -> bool:

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 import msgspec
@@ -18,7 +19,7 @@ from ..effects.errors import LedgerError
 from ..effects.ledger import Ledger
 from ..integrations.hosted.story import ledger_events
 from ..tracing import codec
-from ..tracing.otlp_file import _attributes, _span
+from ..tracing.otlp_file import json_line
 from ..tracing.processor import SCOPE
 from ..tracing.recorder import Recorder
 from ..tracing.replay import export_stream
@@ -128,14 +129,12 @@ class Service:
         unsettled: dict[str, list[Entry]] = {}
         for entry in self.ledger.entries():
             unsettled.setdefault(entry.call, []).append(entry)
-        resource = {"attributes": _attributes(self._renderer.recorder.resource.attributes)}
         for page in self.store.pages(since, until, BATCH):
             waiting = self.store.evidence([row.call for row in page if not _is_current(row, unsettled.get(row.call))])
             spans = (
                 self._awaited(row, waiting[row.call]) if row.call in waiting else self._receipt(row) for row in page
             )
-            scope = {"scope": {"name": SCOPE}, "spans": [_span(span) for each in spans for span in each]}
-            yield msgspec.json.encode({"resourceSpans": [{"resource": resource, "scopeSpans": [scope]}]}) + b"\n"
+            yield json_line(self._renderer.recorder.resource, chain.from_iterable(spans))
         yield COMPLETE
 
     def close(self) -> None:

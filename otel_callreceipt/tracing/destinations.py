@@ -46,10 +46,10 @@ class Destinations:
             raise ConfigError("tracer_provider= must be an OpenTelemetry SDK TracerProvider that is set up already")
         outlets: list[Outlet] = []
         if self.file is not None:
-            outlets.append(Outlet(FileExporter(path := _writable(os.fspath(self.file))), path))
+            outlets.append(Outlet(FileExporter(path := writable(os.fspath(self.file))), path))
         if self.exporter is not None:
             outlets.append(ThreadedOutlet(self.exporter, "the exporter", prompt=True))
-        elif self.environment and self.tracer_provider is None and (chosen := _from_environment()):
+        elif self.environment and self.tracer_provider is None and (chosen := exporters_from_environment()):
             outlets += [ThreadedOutlet(exporter, name) for name, exporter in chosen.items()]
         if self.tracer_provider is not None or not outlets:
             outlets.append(ThreadedOutlet(_Host(self.tracer_provider), "the application's provider", prompt=True))
@@ -77,7 +77,8 @@ def _setting(*names: str) -> str:
     return next((value for name in names if (value := os.environ.get(name, "").strip())), "")
 
 
-def _writable(path: str) -> str:
+def writable(path: str) -> str:
+    """Create the file if need be, and return its path. Raises ConfigError if it cannot be appended to."""
     try:
         os.makedirs(os.path.dirname(path), exist_ok=True)
         open(path, "ab").close()
@@ -103,7 +104,7 @@ def otlp_protocol(signal: str) -> str:
     return protocol
 
 
-def _from_environment() -> dict[str, SpanExporter]:
+def exporters_from_environment() -> dict[str, SpanExporter]:
     names = _setting("OTEL_TRACES_EXPORTER").lower() or ("otlp" if _endpoint("TRACES") else "")
     exporters: dict[str, SpanExporter] = {}
     if "console" in names:

@@ -1,9 +1,10 @@
 """OTLP JSON lines, in a file that several processes can append to."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from pydantic_core import to_json
@@ -19,15 +20,20 @@ class FileExporter(SpanExporter):
         self._path = path
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
-        scope = {"scope": {"name": SCOPE}, "spans": [_span(span) for span in spans]}
-        resource = {"attributes": _attributes(spans[0].resource.attributes)}
-        line = to_json({"resourceSpans": [{"resource": resource, "scopeSpans": [scope]}]}) + b"\n"
+        line = json_line(spans[0].resource, spans)
         with open(self._path, "ab", buffering=0) as file:
             if _ends_mid_line(self._path):  # a writer was killed, or the disk filled
                 line = b"\n" + line
             if file.write(line) < len(line):
                 raise OSError(0, "only part of a line could be written; is the disk full?")
         return SpanExportResult.SUCCESS
+
+
+def json_line(resource: Resource, spans: Iterable[ReadableSpan]) -> bytes:
+    """One OTLP request, with its newline."""
+    scope = {"scope": {"name": SCOPE}, "spans": [_span(span) for span in spans]}
+    request = {"resource": {"attributes": _attributes(resource.attributes)}, "scopeSpans": [scope]}
+    return to_json({"resourceSpans": [request]}) + b"\n"
 
 
 def _ends_mid_line(path: str) -> bool:
