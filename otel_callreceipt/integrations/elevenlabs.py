@@ -1,6 +1,7 @@
 """ElevenLabs agents: post-call webhooks and conversation objects."""
 
 import hmac
+import re
 from collections.abc import Iterator
 
 from ..core.errors import InputError
@@ -13,6 +14,11 @@ from .hosted.signatures import Headers, SignatureError
 __all__ = ["SignatureError", "record", "translate", "verify"]
 
 _UNREACHED = {"busy": "busy", "no-answer": "no-answer", "no_answer": "no-answer", "failed": "failed"}
+# `termination_reason` is free text and may be empty. 1006 and the other close codes mean a broken connection.
+_ORDINARY = re.compile(
+    r"^$|end_call tool|ended by remote party|^client disconnected(: 100[015])?$|transferred|voicemail|max\w* duration"
+)
+_SILENCE = re.compile("silence|inactivity")
 _LATENCY = "convai_ttf_audio_since_silence"  # in seconds. The other metrics each time only a part of the wait
 _OWN_TOOLS = (  # no side effect outside the call
     "end_call", "language_detection", "transfer_to_agent", "transfer_to_number", "skip_turn",
@@ -31,12 +37,12 @@ def read(payload: Json) -> Notice:
     if kind == "call_initiation_failure":
         status = _UNREACHED.get(f.word(data.get("failure_reason")), "failed")
         facts += [Fact("final"), Fact("status", status, f.when(payload.get("event_timestamp")))]
-    elif kind == "answering_machine_detection":  # its shape is not published, so what cannot be read is `unknown`
+    elif kind == "answering_machine_detection":  # its shape is not published, so it may only count against a call
         who = f.word(data.get("answered_by") or f.obj(data, "metadata", "body").get("AnsweredBy"))
-        who = "voicemail" if who.startswith(("machine", "voicemail")) else who if who in ("human", "fax") else "unknown"
-        facts.append(Fact("answered", who))
+        if who.startswith(("machine", "voicemail", "fax")):
+            facts.append(Fact("answered", "fax" if who == "fax" else "voicemail"))
     elif "status" in data or "transcript" in data:
-        facts += _conversation(data, f.word(data.get("status")) or "done")
+        facts += _conversation(data, f.word(data.get("status")))
     return Notice(call_id, facts)
 
 
@@ -52,16 +58,22 @@ def _conversation(data: Json, status: str) -> Iterator[Fact]:
     if status not in ("done", "failed"):
         return
     yield Fact("final")
-    yield Fact(
-        "status", _UNREACHED.get(result, "failed" if status == "failed" or metadata.get("error") else "completed"), end
-    )
-    if result == "voicemail":
+    tools = [fact for entry in transcript for fact in _tools(entry, end)]
+    reason = f.word(metadata.get("termination_reason"))
+    if result in _UNREACHED or status == "failed" or metadata.get("error"):
+        yield Fact("status", _UNREACHED.get(result, "failed"), end)
+    elif _ORDINARY.search(reason) or _SILENCE.search(reason):
+        yield Fact("status", "completed", end)
+    if _SILENCE.search(reason):  # either side may be the one that fell silent
+        yield Fact("unmeasured")
+    if "transferred to number" in reason and not any(fact.kind == "transfer" for fact in tools):
+        yield Fact("transfer", "started", end)
+    if result == "voicemail" or "voicemail" in reason:
         yield Fact("answered", "voicemail")
     if transcript:
         yield Fact("history")
     yield from _turns(transcript, seconds or 0)
-    for entry in transcript:
-        yield from _tools(entry, end)
+    yield from tools
 
 
 def _turns(transcript: list[Json], seconds: float) -> Iterator[Fact]:
@@ -78,13 +90,16 @@ def _turns(transcript: list[Json], seconds: float) -> Iterator[Fact]:
 
 
 def _tools(entry: Json, end: float | None) -> Iterator[Fact]:
-    for request in f.objects(entry.get("tool_calls")):
+    """`entry` is one of the transcript, or a workflow's step, whose tools are listed nowhere else."""
+    for request in f.objects(entry.get("tool_calls") or entry.get("requests")):
         name = request.get("tool_name")
         if name == "transfer_to_number":
             yield Fact("transfer", "started", end, f.identifier(request.get("request_id")) or "")
         elif name not in _OWN_TOOLS and request.get("type") not in ("system", "workflow"):
             yield f.tool(name, request.get("request_id"))
-    for result in f.objects(entry.get("tool_results")):
+    for result in f.objects(entry.get("tool_results") or entry.get("results")):
+        for step in f.objects(f.obj(result, "result").get("steps")):
+            yield from _tools(step, end)
         name = f.word(f.obj(result, "result").get("result_type")) or f.word(result.get("tool_name"))
         failed = bool(result.get("is_error")) or name.endswith("_error")
         if name.startswith("transfer_to_number"):  # success means that it was dialled

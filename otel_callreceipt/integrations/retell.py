@@ -76,21 +76,33 @@ def _ended(call: Json, status: str, started: float | None) -> Iterator[Fact]:
     if reason in _TRANSFERS:
         yield Fact("transfer", _TRANSFERS[reason], end, reason)
 
-    values = f.obj(call, "latency", "e2e").get("values")
-    for index, value in enumerate(values if isinstance(values, list) else ()):
-        yield f.turn(index, f.number(value))
+    latencies = f.items(f.obj(call, "latency", "e2e").get("values"))
+    transcript = _history(call, "transcript_with_tool_calls") or _history(call, "transcript_object")
+    yield from f.turns(latencies, list(_speech(transcript)), end - started if started and end else None)
     if reason == "inactivity":  # either side may be the one that fell silent
         yield Fact("unmeasured")
 
     for stage in ("", "pre_session_", "post_session_"):
-        name = stage + "transcript_with_tool_calls"
-        history = f.objects(call.get(name)) or f.objects(call.get("scrubbed_" + name))
+        history = _history(call, stage + "transcript_with_tool_calls")
         if history and not stage:
             yield Fact("history")
         for entry in history:
             kind = entry.get("type") or entry.get("name")
             if f.word(entry.get("role")) == "tool_call_invocation" and kind not in _OWN_TOOLS:
                 yield f.tool(entry.get("name"), entry.get("tool_call_id"))
+
+
+def _history(call: Json, name: str) -> list[Json]:
+    return f.objects(call.get(name)) or f.objects(call.get("scrubbed_" + name))
+
+
+def _speech(transcript: list[Json]) -> Iterator[f.Said]:
+    """Words are timed in seconds from the call's start."""
+    for entry in transcript:
+        if (role := f.word(entry.get("role"))) in ("user", "agent"):
+            words = f.objects(entry.get("words")) or [{}]
+            start, stop = f.number(words[0].get("start")), f.number(words[-1].get("end"))
+            yield f.Said(role == "user", start and start * 1000, stop and stop * 1000)
 
 
 def verify(headers: Headers, body: bytes, secret: str, *, now: float | None = None) -> None:

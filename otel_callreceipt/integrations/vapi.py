@@ -41,7 +41,6 @@ _TRANSFER_TROUBLE = re.compile(r"transfer-failed|warm-transfer|during-transfer|^
 _LEGS = {"connected": "connected", "completed": "connected", "voicemail": "machine"}
 _LEGS |= dict.fromkeys(("no-answer", "busy", "failed", "cancelled"), "failed")
 _OWN_TOOLS = ("endCall", "transferCall", "dtmf", "voicemail", "handoff", "query")  # no side effect outside the call
-_LEFT_WAITING_MS = 4000
 log = logging.getLogger(SCOPE)
 
 
@@ -87,14 +86,18 @@ def _history(message: Json) -> list[Json]:
     return f.objects(f.obj(message, "artifact").get("messages")) or f.objects(message.get("messages"))
 
 
-def _speech(history: list[Json]) -> list[Json]:
-    return [entry for entry in history if f.word(entry.get("role")) in ("user", "bot", "assistant")]
+def _speech(history: list[Json]) -> list[f.Said]:
+    return [
+        f.Said(role == "user", f.when(entry.get("time")), f.when(entry.get("endTime") or entry.get("time")))
+        for entry in history
+        if (role := f.word(entry.get("role"))) in ("user", "bot", "assistant")
+    ]
 
 
 def _spoken(history: list[Json]) -> Iterator[Fact]:
     """Old reports have no `startedAt`."""
     if speech := _speech(history):
-        yield Fact("status", "in-progress", f.when(speech[0].get("time")))
+        yield Fact("status", "in-progress", speech[0].start_ms)
 
 
 def _ending(reason: str, time: float | None) -> Iterator[Fact]:
@@ -120,23 +123,18 @@ def _report(report: Json, end: float | None) -> Iterator[Fact]:
     yield from _spoken(history)
 
     # The averages are 0 where nothing was measured, and gaps between messages are often negative: neither is used.
-    turns = f.obj(artifact, "performanceMetrics").get("turnLatencies")
-    for index, entry in enumerate(turns if isinstance(turns, list) else ()):
-        yield f.turn(index, f.number(f.obj(entry).get("turnLatency")))
-    for last in _speech(history)[-1:]:
-        stopped = f.when(last.get("endTime") or last.get("time"))
-        if f.word(last.get("role")) == "user" and not (stopped and end and end - stopped <= _LEFT_WAITING_MS):
-            yield Fact("unmeasured")
+    timed = f.items(f.obj(artifact, "performanceMetrics").get("turnLatencies"))
+    yield from f.turns([f.obj(entry).get("turnLatency") for entry in timed], _speech(history), end)
 
     legs = f.objects(artifact.get("transfers"))
     for index, leg in enumerate(legs, 1):  # the reason is about the last leg, so they share a name
         yield Fact("transfer", _LEGS.get(f.word(leg.get("status")), "started"), end, f"#{index}" * (index < len(legs)))
 
     declared = f.objects(f.obj(report, "assistant", "model").get("tools"))
-    own = [*_OWN_TOOLS, *(f.obj(each, "function").get("name") for each in declared if each.get("type") in _OWN_TOOLS)]
+    kinds = {str(f.obj(each, "function").get("name")): each.get("type") for each in declared}
     for entry in history:
         for request_id, name, _ in _requests(entry):
-            if not name or not (name in own or name.startswith("handoff_to_")):
+            if kinds.get(name, "handoff" if name.startswith("handoff_to_") else name) not in _OWN_TOOLS:
                 yield f.tool(name, request_id)
     if history:
         yield Fact("history")

@@ -26,7 +26,7 @@ class Extras:
 
 def read_provider(files: Sequence[str], name: str, extras: Extras) -> Iterator[Stream]:
     calls = hosted.load(name).read_files(files)
-    known = {call_id: Known(accounted=set(extras.read_only)) for call_id in calls}
+    known = {call_id: Known(read_only=extras.read_only) for call_id in calls}
     if extras.spans:
         from .sources import read_streams as read_exported
 

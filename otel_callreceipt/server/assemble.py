@@ -79,8 +79,7 @@ def assemble(
     notes = in_order([*(earlier.notes if earlier else ()), *notes])
     recorded, covers = _recorded(row.call, [SpanData(*span) for span in parts["spans"]], anchor_ms)
     owned = any(source.startswith("live") for source in covers)
-    known = Known(recorded.events + parts["events"], owned, set(read_only))
-    known.add_notes(notes)
+    known = Known(recorded.events + parts["events"] + notes, owned, read_only)
 
     facts = [Fact(*fact) for fact in parts["facts"]]
     told = tell(row.call, facts, known, anchor_ms) if facts or not owned else Stream(row.call, in_order(known.events))

@@ -8,7 +8,7 @@ import msgspec
 
 from ..core.errors import InputError
 from ..core.events import TERMINAL, parse_events
-from ..integrations.hosted.facts import Fact, identifier
+from ..integrations.hosted.facts import YEAR_2001_MS, Fact, identifier
 from ..tracing import attributes as attr
 from ..tracing import codec
 from ..tracing.codec import SpanData
@@ -18,7 +18,6 @@ _PSEUDONYM = re.compile("[0-9a-f]{32}")
 _SOURCE = re.compile("(live|join)-[0-9a-f]{16}")
 _LABELLED = (codec.STARTED, codec.CALL, codec.RECEIPT)
 _OPERATION = attr.FIELDS["operation_id"]
-_YEAR_2001_MS = 1e12
 
 
 class Piece(NamedTuple):
@@ -76,7 +75,7 @@ def from_events(key: Key, document: object, now: float) -> Piece:
         raise InputError("expected 'call_id', or a 'pseudonym' of 32 hex digits")
     events = parse_events([{"t_ms": now * 1000, **each} if isinstance(each, dict) else each for each in given])
     for index, event in enumerate(events):
-        if event["t_ms"] < _YEAR_2001_MS:
+        if event["t_ms"] < YEAR_2001_MS:
             raise InputError(f"events[{index}].t_ms: expected milliseconds since 1970, or none for now")
         if "operation_id" in event:
             event["operation_id"] = key.operation_id(event["operation_id"])

@@ -49,7 +49,7 @@ def twilio(status=None, call="CA1", at=0, **fields):
 def retell(event="call_ended", call="call_1", reason="user_hangup", turns=(700, 650), tools=(), **fields):
     body = {"call_id": call, "call_status": "ongoing", "start_timestamp": START, "from_number": PHONE}
     if event in ("call_ended", "call_analyzed"):
-        history = [{"role": "user", "content": "SECRET"}]
+        history = [{"role": "user", "content": "SECRET"}, {"role": "agent", "content": "SECRET"}]
         history += [
             {"role": "tool_call_invocation", "name": name, "tool_call_id": f"request-{n}", "arguments": "SECRET"}
             for n, name in enumerate(tools)

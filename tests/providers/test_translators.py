@@ -71,6 +71,91 @@ def test_a_wait_that_was_not_timed_never_passes(provider, payloads):
     assert state(judged(provider, *payloads), "turn_timing") == ("unknown", "not_observed")
 
 
+def vapi_talk(*entries):
+    messages = [{"role": role, "time": p.START + a * 1000, "endTime": p.START + b * 1000} for role, a, b in entries]
+    return vapi, p.vapi_report(turns=[800], artifact={"messages": messages})
+
+
+def retell_talk(*entries):
+    said = [{"role": role.replace("bot", "agent"), "words": [{"start": a, "end": b}]} for role, a, b in entries]
+    return retell, p.retell(turns=[800], transcript_with_tool_calls=said)
+
+
+@pytest.mark.parametrize("talk", [vapi_talk, retell_talk])
+@pytest.mark.parametrize(
+    ("more", "status"),
+    [
+        ([], "pass"),
+        ([("user", 7, 8), ("bot", 15, 16)], "unknown"),  # two replies, one figure
+        ([("user", 5, 7), ("bot", 6, 9)], "pass"),  # the agent talked on, so nobody waited
+        ([("user", 7, 8)], "unknown"),  # hung up after 22 s without a reply
+        ([("user", 27, 29)], "pass"),  # said goodbye
+    ],
+)
+def test_every_wait_in_the_transcript_needs_a_figure(talk, more, status):
+    assert judged(*talk(("user", 1, 2), ("bot", 3, 6), *more)).gates["turn_timing"].status == status
+
+
+@pytest.mark.parametrize(
+    ("reason", "verdict"),
+    [
+        ("", "healthy"),
+        ("end_call tool was called.", "healthy"),
+        ("Call ended by remote party", "healthy"),
+        ("Client disconnected: 1000", "healthy"),
+        ("Client disconnected: 1006", "insufficient_evidence"),
+        ("Stopped because the SECRET guardrail was triggered", "insufficient_evidence"),
+        ("inactivity timeout", "insufficient_evidence"),
+        ("voicemail_detection tool was called.", "unreachable"),
+    ],
+)
+def test_elevenlabs_reasons(reason, verdict):
+    assert judged(elevenlabs, p.elevenlabs(termination_reason=reason), policy=LENIENT).verdict == verdict
+
+
+def test_an_elevenlabs_conversation_with_no_status_has_not_ended():
+    assert judged(elevenlabs, p.elevenlabs()["data"] | {"status": None}).terminal_status is None
+
+
+@pytest.mark.parametrize(("who", "expected"), [("human", None), ("machine_start", "voicemail"), ("fax", "fax")])
+def test_elevenlabs_machine_detection_only_counts_against_a_call(who, expected):
+    detection = {"type": "answering_machine_detection", "data": {"conversation_id": "conv_1", "answered_by": who}}
+    (stream,) = elevenlabs.translate(p.elevenlabs(), detection)
+    assert next((event["answered_by"] for event in stream.events if "answered_by" in event), None) == expected
+
+
+def test_a_tool_inside_an_elevenlabs_workflow_must_be_accounted_for():
+    step = {"type": "nested_tools", "requests": [{"type": "webhook", "tool_name": "book", "request_id": "1"}]}
+    entry = {"role": "agent", "tool_results": [{"type": "workflow", "result": {"steps": [step]}}]}
+    assert state(judged(elevenlabs, p.elevenlabs(more=[entry])), "tool_effect") == ("unknown", "not_observed")
+
+
+@pytest.mark.parametrize(("requests", "status"), [(1, "pass"), (2, "unknown")])
+def test_one_ledger_entry_accounts_for_one_request(requests, status, tmp_path):
+    """The other may have reached a replica with another ledger, and booked again."""
+    cr.configure(file=tmp_path / "calls.jsonl", ledger=str(tmp_path / "ledger.sqlite3"))
+
+    @cr.effect("calendar", rejects=ValueError, receipt=lambda made: made)
+    def book(slot):
+        return "booking-1"
+
+    with cr.join("call-1"):
+        book("tue-10")
+    (receipt,) = vapi.record(p.vapi_report(tools=["book"] * requests))
+    assert receipt.gates["tool_effect"].status == status
+
+
+@pytest.mark.parametrize(("kind", "status"), [("function", "unknown"), ("query", "skipped")])
+def test_a_function_named_like_one_of_vapis_own_tools_is_still_an_effect(kind, status):
+    assistant = {"model": {"tools": [{"type": kind, "function": {"name": "query"}}]}}
+    assert judged(vapi, p.vapi_report(tools=["query"], assistant=assistant)).gates["tool_effect"].status == status
+
+
+def test_a_bad_item_in_a_list_is_named():
+    with pytest.raises(cr.InputError, match="item 2: not a Vapi"):
+        vapi.translate([p.vapi_report(), {"who": "SECRET"}])
+
+
 def test_equal_latencies_are_separate_turns_and_a_slow_one_fails_beside_an_untimed_one():
     receipt = judged(vapi, p.vapi_report(turns=(800, 800, 0, 1546)))
     assert (receipt.response_ms, receipt.verdict) == ([800, 800, 1546], "slow_response")
@@ -203,6 +288,7 @@ DONE = p.twilio("completed", at=30, CallDuration="30")
         (retell, [p.retell("transfer_started"), p.retell("transfer_cancelled"), p.retell()], "refuted", False),
         (elevenlabs, [dialled(error=False)], "not_verified", False),
         (elevenlabs, [dialled(error=True)], "refuted", False),
+        (elevenlabs, [p.elevenlabs(termination_reason="Call was transferred to number")], "not_verified", False),
     ],
 )
 def test_a_transfer_counts_only_with_proof_of_who_answered(provider, payloads, reason, handed_over):

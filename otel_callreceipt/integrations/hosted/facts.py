@@ -1,8 +1,10 @@
 """The facts that a provider's payload can hold, and forgiving readers for the fields that they come from."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
+from itertools import pairwise
+from math import inf
 from typing import Any, Literal, NamedTuple
 
 from ...core.errors import InputError
@@ -11,8 +13,9 @@ from ...core.table import fold
 
 Json = Mapping[str, Any]
 LABEL_PREFIX = "callreceipt_"
-_YEAR_2001_MS = 1e12
+YEAR_2001_MS = 1e12
 _DAY_MS = 86_400_000
+_LEFT_WAITING_MS = 4000
 
 
 class Fact(NamedTuple):
@@ -42,6 +45,14 @@ class Notice(NamedTuple):
     facts: list[Fact]
 
 
+class Said(NamedTuple):
+    """An entry of a transcript. Its times are too rough to give a latency."""
+
+    by_caller: bool
+    start_ms: float | None
+    stop_ms: float | None
+
+
 def obj(value: object, *path: str) -> Json:
     """The object at `path`, or an empty one."""
     for key in path:
@@ -49,8 +60,12 @@ def obj(value: object, *path: str) -> Json:
     return value if isinstance(value, dict) else {}
 
 
+def items(value: object) -> list[object]:
+    return value if isinstance(value, list) else []
+
+
 def objects(value: object) -> list[Json]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+    return [item for item in items(value) if isinstance(item, dict)]
 
 
 def word(value: object) -> str:
@@ -76,19 +91,33 @@ def number(value: object) -> float | None:
 def when(value: object) -> float | None:
     """Milliseconds since 1970, from seconds, milliseconds, ISO 8601 or RFC 2822."""
     if (ms := number(value)) is not None:
-        ms = ms if ms >= _YEAR_2001_MS else ms * 1000
+        ms = ms if ms >= YEAR_2001_MS else ms * 1000
     elif isinstance(value, str):
         try:
             moment = datetime.fromisoformat(value) if value[:4].isdigit() else parsedate_to_datetime(value)
             ms = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000
         except (ValueError, OverflowError):
             return None
-    return round(ms, 3) if ms and _YEAR_2001_MS <= ms <= MAX_TIME_MS - _DAY_MS else None
+    return round(ms, 3) if ms and YEAR_2001_MS <= ms <= MAX_TIME_MS - _DAY_MS else None
 
 
 def turn(index: int, latency_ms: float | None) -> Fact:
     usable = latency_ms and latency_ms <= _DAY_MS
     return Fact("turn", round(latency_ms or 0, 3), None, str(index)) if usable else Fact("unmeasured")
+
+
+def turns(latencies: Sequence[object], speech: Sequence[Said], end_ms: float | None) -> Iterator[Fact]:
+    """The provider's figures, and whether the transcript holds a wait that they leave out."""
+    for index, latency in enumerate(latencies):
+        yield turn(index, number(latency))
+    waits = sum(
+        asked.by_caller and not reply.by_caller and (reply.start_ms or inf) >= (asked.stop_ms or 0)
+        for asked, reply in pairwise(speech)
+    )
+    silence_ms = end_ms - speech[-1].stop_ms if speech and speech[-1].stop_ms and end_ms else inf
+    left_waiting = speech and speech[-1].by_caller and silence_ms > _LEFT_WAITING_MS
+    if waits > len(latencies) or left_waiting:
+        yield Fact("unmeasured")
 
 
 def tool(name: object, request_id: object) -> Fact:

@@ -11,6 +11,7 @@ from urllib.parse import parse_qsl
 from ... import runtime
 from ...core.errors import InputError
 from ...core.evaluate import judge
+from ...core.events import Event
 from ...core.files import read_text
 from ...core.receipt import Receipt
 from ...core.stream import Stream
@@ -40,10 +41,14 @@ class Provider:
             payload = decode(payload)
         if isinstance(payload, Mapping) and not isinstance(payload, dict):
             payload = dict(payload)
-        for item, call_id in _unwrapped(payload):
-            if not isinstance(item, dict):
-                raise InputError(f"expected an object from {self.title}, or a list of them")
-            notice = self.read(item)
+        items = list(_unwrapped(payload))
+        for number, (item, call_id) in enumerate(items, 1):
+            try:
+                if not isinstance(item, dict):
+                    raise InputError(f"expected an object from {self.title}, or a list of them")
+                notice = self.read(item)
+            except InputError as error:
+                raise InputError(f"item {number}: {error}" if len(items) > 1 else str(error)) from None
             yield notice if notice.call_id else Notice(call_id, notice.facts)
 
     def read_files(self, paths: Iterable[str]) -> Calls:
@@ -79,7 +84,7 @@ class Provider:
 
         `read_only` names the tools that change nothing. Raises InputError for what is not this provider's.
         """
-        known = Known(accounted=set(read_only))
+        known = Known(read_only=set(read_only))
         return [tell(call_id, facts, known) for call_id, facts in self._calls(payloads).items()]
 
     def record(self, *payloads: object, read_only: Iterable[str] = ()) -> list[Receipt]:
@@ -91,7 +96,7 @@ class Provider:
         current, receipts, reading = runtime.current(), [], set(read_only)
         for call_id, facts in self._calls(payloads).items():
             if Fact("final") in facts:
-                stream = tell(call_id, facts, _from_ledger(current, call_id, Known(accounted=set(reading))))
+                stream = tell(call_id, facts, Known(_from_ledger(current, call_id), read_only=reading))
                 policy = stream.policy_under(current.settings)
                 receipts.append(judge(stream.events, policy))
                 if not current.hub.disabled:
@@ -99,14 +104,14 @@ class Provider:
         return receipts
 
 
-def _from_ledger(current: runtime.Runtime, call_id: str, known: Known) -> Known:
+def _from_ledger(current: runtime.Runtime, call_id: str) -> list[Event]:
     pseudonym = current.hub.key.pseudonym(call_id)
     try:
         ledger = current.working_ledger()
-        known.add_notes(ledger_events(ledger.run(lambda: ledger.store.of_call(pseudonym)), pseudonym))
+        return ledger_events(ledger.run(lambda: ledger.store.of_call(pseudonym)), pseudonym)
     except LedgerError as error:  # its tools stay unaccounted for, which the receipt shows
         log.error("Call %s was judged without the ledger: %s", pseudonym, error)
-    return known
+        return []
 
 
 def decode(body: bytes | str) -> Any:

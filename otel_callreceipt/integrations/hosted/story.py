@@ -26,14 +26,7 @@ class Known:
 
     events: list[Event] = field(default_factory=list)
     owned: bool = False  # an instrumented process ran the call, and so saw every tool
-    accounted: set[str] = field(default_factory=set)  # tools that only read, or whose every attempt is in `events`
-
-    def add_notes(self, events: Iterable[Event]) -> None:
-        """Events from the ledger, which holds an attempt before it is sent."""
-        for event in events:
-            self.events.append(event)
-            if "action" in event:
-                self.accounted.add(event["action"])
+    read_only: Collection[str] = ()  # tools that change nothing
 
 
 def ledger_events(entries: Iterable[Entry], pseudonym: str) -> list[Event]:
@@ -70,7 +63,7 @@ class _Story:
         self.facts: defaultdict[str, list[Fact]] = defaultdict(list)
         for fact in facts:
             self.facts[fact.kind].append(fact)
-        self.known, self.owned, self.accounted = in_order(known.events), known.owned, known.accounted
+        self.known, self.owned, self.read_only = in_order(known.events), known.owned, known.read_only
         self.events: list[Event] = []
         times = [fact.t_ms for fact in facts if fact.t_ms is not None]
         times += [event["t_ms"] for event in self.known if not event["type"].startswith("outcome.")]
@@ -145,10 +138,10 @@ class _Story:
     def tools(self) -> None:
         """A provider shows only that a tool was asked for. The tool's own process has to account for each request."""
         actions = {event["operation_id"]: event["action"] for event in self.known if "action" in event}
-        accounted = self.accounted | {event["action"] for event in self.known if event.get("read_only")}
+        read_only = {*self.read_only, *(event["action"] for event in self.known if event.get("read_only"))}
         requests = (event for event in self.known if event["type"] in ("tool.attempted", "tool.replayed"))
         seen = Counter(tool(actions.get(event["operation_id"]), None).value for event in requests)
         unseen = set(Counter(fact.value for fact in self.facts["tool"]) - seen)
-        unseen -= {tool(name, None).value for name in accounted}
+        unseen -= {tool(name, None).value for name in read_only}
         if unseen or not (self.facts["history"] or self.owned or self.unreached):
             self.missing("tool_effect")
