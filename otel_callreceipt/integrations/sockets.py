@@ -11,8 +11,9 @@ from pydantic import BaseModel
 
 from .. import runtime
 from ..core.policy import Policy
-from ..tracing.call import Call, active, assigned, current_call
+from ..tracing.call import Call, active, assigned
 from .audio import CallerAudio, load_model
+from .borrowing import borrow
 from .guard import Guard
 
 phone_lines: dict[Call, CallerAudio] = {}
@@ -85,9 +86,7 @@ class Attachment:
 
     async def _enter_call(self, call_id: str | None) -> None:
         """Borrow the open call with this id, or the current one if there is no id. Else start one, and own it."""
-        hub = runtime.current().hub
-        opened = current_call() if call_id is None else hub.find(hub.key.pseudonym(str(call_id)))[1]
-        if opened and not opened.closing:
+        if opened := borrow(call_id):
             self.call = opened
             self._undo.enter_context(assigned(active, opened))
         else:

@@ -11,13 +11,12 @@ import msgspec
 
 from ..core.events import CallStatus
 from ..tracing.call import assigned
-from .audio import AUDIO_GATES, AgentAudio, CallerAudio, from_mulaw
+from .audio import AUDIO_GATES, DEAF_SECONDS, AgentAudio, CallerAudio, from_mulaw
 from .sockets import Attachment, Options, message_in, methods_of, phone_lines, read_message, without_model
 from .twilio_playout import MARK_PREFIX, RATE, Playout
 
 _DRIFT = 0.0002  # seconds a second by which Twilio's clock may fall behind ours
 _FRAME = 0.02
-_DEAF = 5  # seconds without the caller's audio that leave a part of the call unheard
 _interruptible: ContextVar[bool] = ContextVar("callreceipt_interruptible", default=True)
 
 
@@ -104,10 +103,11 @@ class MediaStream(Attachment):
         """Date a frame by Twilio's clock, since a busy bridge may read it long after it arrived."""
         now = self._now()
         if timestamp is None:
+            self._had_gap |= -inf < self._framed_at < now - DEAF_SECONDS
             self._framed_at = now
         else:
             position = float(timestamp) / 1000 + length
-            self._had_gap |= position - length - self._position > _DEAF
+            self._had_gap |= position - length - self._position > DEAF_SECONDS
             self._position = position
             self._origin = min(self._origin + length * _DRIFT, now - position)
             self._framed_at = self._origin + position
@@ -155,7 +155,7 @@ class MediaStream(Attachment):
         with self._guard:
             self._acknowledge(at)
             self._caller.close(at)
-            if not self._playout.close(at) or self._had_gap or at - self._framed_at > _DEAF:
+            if not self._playout.close(at) or self._had_gap or at - self._framed_at > DEAF_SECONDS:
                 self.call.missing(*AUDIO_GATES)
         if not status and self.call in without_model:  # the bridge gave up, and the caller was still there
             status = "failed"

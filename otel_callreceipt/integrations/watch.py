@@ -14,14 +14,12 @@ from ..tracing.call import active
 from ..tracing.threads import running_loop
 from ..tracing.tool import ToolRun
 from ..tracing.wrapping import is_recorded
-from .audio import AUDIO_GATES, AgentAudio, CallerAudio
-from .audio.live import near_speech
+from .audio import AUDIO_GATES, DEAF_SECONDS, AgentAudio, CallerAudio
 from .audio.samples import Pcm
+from .borrowing import borrow
 from .guard import Guard
 
 _BATCH = 50  # frames. One at a time, with the processor's caches cold, each costs several times as much.
-_WORDS_LAG = 2  # seconds by which a transcript may trail its speech, though a reply has begun
-_DEAF = 5  # seconds without the caller's audio, at the end, that leave a part of the call unheard
 _TRAILING_AUDIO = 1  # seconds of frames that may still arrive from a caller who has left
 
 
@@ -36,20 +34,6 @@ class Parting(NamedTuple):
     certain: bool
 
 
-class _Caller(CallerAudio):
-    @property
-    def spoke(self) -> bool:
-        return bool(self._times) or self._line.speaking
-
-    def spoke_near(self, time: float, within: float) -> bool:
-        return near_speech(self._times, time, within)
-
-    def time_before_latest(self, samples: int) -> float:
-        """When the sample was captured that lies so many before the latest."""
-        tape = self._line.tape
-        return tape.time_of(tape.end - samples / tape.rate) if tape.end else inf
-
-
 class Watch:
     """Opens the call, or borrows it from an application that already has. Only a call opened here is closed here."""
 
@@ -61,24 +45,20 @@ class Watch:
         policy: Policy | runtime.Path | None,
         tags: Mapping[str, str] | None,
     ) -> None:
-        hub = runtime.current().hub
-        opened = hub.find(hub.key.pseudonym(str(call_id)))[1]
-        self.call = (
-            opened
-            if opened and not opened.closing
-            else runtime.call(call_id, workflow=workflow, policy=policy, tags=tags)
-        )
+        opened = borrow(str(call_id))
+        self.call = opened or runtime.call(call_id, workflow=workflow, policy=policy, tags=tags)
         self.borrowed = self.call is opened
         self.guard = Guard(self.call)
-        self.caller, self.agent = _Caller(self.call, detect=True), AgentAudio(self.call)
+        self.caller, self.agent = CallerAudio(self.call), AgentAudio(self.call)
         self.started = self.connected = self.over = False
         self.listening = True  # False once the application has turned the caller's audio off
         self._convention = convention
         self._heard: list[tuple[Pcm, int, int, float]] = []
         self._played: list[tuple[Pcm, int, int, float, bool]] = []
         self._runs: dict[str, ToolRun] = {}  # by the model's id for the tool call
-        self._words: list[tuple[float, float]] = []  # each transcript's time, and how long ago its speech may be
         self._last_frame = self._last_reply = -inf
+        self._due = inf  # when the line will count as deaf, unless a frame comes
+        self._went_deaf = inf  # when it first did
         self._left: Parting | None = None
         self.call.before_closing.append(self.flush)
         self.enter()
@@ -96,7 +76,7 @@ class Watch:
 
     def start(self, *, own_detector: bool) -> None:
         """The runtime is running, and will say when the call ends."""
-        self.started, self.caller = True, _Caller(self.call, detect=own_detector)
+        self.started, self.caller = True, CallerAudio(self.call, detect=own_detector)
         if self._set_up:
             self._set_up.remove_done_callback(self._set_up_ended)
             self._set_up = None
@@ -111,9 +91,22 @@ class Watch:
         if not (self.connected or self.over):
             self.connected = True
             self.call.connected()
+            self._await_audio(monotonic())
+
+    def listen(self, on: bool) -> None:
+        """The application has turned the caller's audio on or off. None is owed while it is off."""
+        if on != self.listening:
+            self.listening = on
+            self._await_audio(monotonic())
+
+    def _await_audio(self, now: float) -> None:
+        if now > self._due:
+            self._went_deaf = min(self._went_deaf, self._due)
+        self._due = now + DEAF_SECONDS if self.listening and self.connected else inf
 
     def hear(self, pcm: Pcm, rate: int, channels: int) -> None:
         self._last_frame = now = monotonic()
+        self._await_audio(now)
         self._heard.append((pcm, rate, channels, now))
         if len(self._heard) >= _BATCH:
             self.catch_up()
@@ -133,8 +126,7 @@ class Watch:
 
     def words(self) -> None:
         """The runtime has words from the caller. If no speech explains them, that turn cannot be timed."""
-        now = monotonic()
-        self._words.append((now, max(now - self._last_reply, _WORDS_LAG)))
+        self.caller.words(monotonic(), since=self._last_reply)
 
     def replying(self) -> None:
         self._last_reply = monotonic()
@@ -166,10 +158,8 @@ class Watch:
             self.catch_up()
             self.caller.close(at)
             self.agent.close(at)
-            deaf = self.listening and -inf < self._last_frame < at - _DEAF
-            if deaf or not all(
-                self.caller.spoke_near(moment, within) for moment, within in self._words if moment <= at
-            ):
+            # A runtime that never gave a frame has only its own word for speech, and no line to lose.
+            if self._last_frame > -inf and min(self._went_deaf, self._due) < at:
                 self.call.missing(*AUDIO_GATES)
             for key in list(self._runs):
                 self.tool_ended(key, "cancelled")

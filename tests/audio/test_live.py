@@ -76,6 +76,23 @@ def test_push_to_talk_and_a_change_of_rate(call):
     assert times(call) == pytest.approx([start + part for start in (1.1, 6.1, 7.6) for part in (0, length)], abs=0.04)
 
 
+@pytest.mark.parametrize("detect", [True, False])
+@pytest.mark.parametrize("stall", [0.8, 2, 3.5, 4.9])
+@pytest.mark.parametrize("before_the_stop", [0.3, -0.2, 1.6])
+def test_frames_that_were_held_up_keep_their_times(call, detect, stall, before_the_stop):
+    """A blocked event loop reads its backlog at once. Dated by that moment, a late reply would look prompt."""
+    caller, stop = CallerAudio(call, detect=detect), 3 + len(say("Six seats please")) / 8000
+    hints = [] if detect else [(3, caller.started), (stop, caller.stopped)]
+    blocked = stop - before_the_stop
+    for frame, end in frames(track(13, 8000, [(3, say("Six seats please"))], 15), 8000):
+        now = max(end, blocked + stall + (end - blocked) / 50) if end > blocked else end
+        caller.feed(frame, 8000, at=now)
+        if hints and end > hints[0][0] + 0.2:
+            hints.pop(0)[1](now - 0.2, behind=0.2)
+    caller.close(13)
+    assert times(call) == pytest.approx([3, stop], abs=0.04)
+
+
 @pytest.mark.parametrize(("pcm", "rate"), [(b"odd", 8000), (bytes(320), 96000), ("text", 8000)])
 def test_bad_audio_raises_nothing_and_gives_unknown(call, pcm, rate):
     CallerAudio(call).feed(pcm, rate)

@@ -68,6 +68,7 @@ class Caller:
         self.cpu_seconds = 0
         self._speech = np.zeros(0)
         self._loud = []
+        self._stalled = False
 
     async def call(self, send, listen, rate, agent_rate):
         """Play the script. `send` takes each microphone frame, and `listen` runs until it is cancelled."""
@@ -112,7 +113,14 @@ class Caller:
             spoken, self._speech = self._speech[:size], self._speech[size:]
             frame[: len(spoken)] += spoken
             self._sent += size
-            await send(frame.clip(-32768, 32767).astype(np.int16).tobytes())
+            if not self._stalled:
+                await send(frame.clip(-32768, 32767).astype(np.int16).tobytes())
+
+    async def stall(self, seconds):
+        """The line loses every frame."""
+        self._stalled = True
+        await asyncio.sleep(seconds)
+        self._stalled = False
 
     async def say(self, text, *, voice="en-us", gain=1, **cue):
         samples = await asyncio.to_thread(clip, text, self.rate, voice)

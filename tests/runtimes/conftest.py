@@ -1,4 +1,5 @@
 import shutil
+import time
 
 import pytest
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
@@ -20,3 +21,16 @@ def spans(isolated):
     exporter = InMemorySpanExporter()
     cr.configure(exporter=exporter, policy=POLICY)
     return exporter
+
+
+@pytest.fixture
+def wait(monkeypatch):
+    """Moves the clock by which a line is found deaf. That clock otherwise stands still."""
+    now = time.monotonic()
+
+    def wait(seconds):
+        nonlocal now
+        now += seconds
+
+    monkeypatch.setattr("otel_callreceipt.integrations.watch.monotonic", lambda: now)
+    return wait

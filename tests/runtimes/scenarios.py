@@ -9,7 +9,7 @@ from tests.runtimes.clinic import BOOK, SLOT, Calendar, until
 
 ASK = "Can I book a visit next week"
 OBJECT = "Wait a moment I meant the week after that one"
-PASS, SKIPPED = ("pass", None), ("skipped", None)
+PASS, SKIPPED, UNSEEN = ("pass", None), ("skipped", None), ("unknown", "not_observed")
 
 
 def near(intervals):
@@ -136,6 +136,16 @@ async def an_interrupted_booking_that_the_model_asks_for_again(place):
     assert len(bare.spans("execute_tool book")) == 2
 
 
+async def a_stall_in_mid_call(place):
+    async def script(caller):
+        await one_turn(caller)
+        await caller.stall(7)
+        await one_turn(caller)
+
+    placed = await place(script)
+    assert (placed.receipt.verdict, placed.gate("interruption")) == ("insufficient_evidence", UNSEEN)
+
+
 async def the_example(place):
     async def script(caller):
         await caller.say(ASK, reply="", tool="free_slots")
@@ -151,6 +161,7 @@ async def the_example(place):
 
 COMMON = [
     an_interrupted_booking_that_the_model_asks_for_again,
+    a_stall_in_mid_call,
     a_healthy_call,
     a_slow_reply,
     a_voice_that_opens_with_silence,

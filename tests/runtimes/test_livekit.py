@@ -225,6 +225,46 @@ async def test_a_sink_that_reports_no_progress_gives_the_runtimes_word(spans):
     assert "audio" not in playback.attributes.values()
 
 
+@pytest.mark.parametrize(("position", "reason"), [(0.1, "not_observed"), (0, None)])
+async def test_playback_whose_start_was_not_reported_is_not_passed_over(spans, position, reason):
+    call = attach(session := Session(), "CA1")
+    session.output.audio = speaker = Speaker()
+    async with session.running():
+        await session.hear()
+        speaker.on_playback_started = lambda created_at: None
+        await speaker.play()
+        speaker.on_playback_finished(playback_position=position, interrupted=True)
+    assert (await call.closed()).gates["interruption"].reason == reason
+
+
+@pytest.mark.parametrize(
+    ("steps", "judged"),
+    [
+        ("audio 4 audio 4", True),
+        ("audio 6", False),
+        ("audio 6 audio", False),
+        ("audio off 60", True),
+        ("audio off 60 on 4 audio", True),
+        ("audio off on 6 audio", False),
+        ("audio 6 off", False),
+        ("audio replace 6", False),
+    ],
+)
+async def test_a_line_that_went_deaf_is_not_judged(spans, wait, steps, judged):
+    call = attach(session := Session(), "CA1")
+    async with session.running():
+        for step in steps.split():
+            if step == "audio":
+                await session.hear()
+            elif step == "replace":
+                session.input.audio = rig.Microphone()
+            elif step.isdigit():
+                wait(int(step))
+            else:
+                session.input.set_audio_enabled(step == "on")
+    assert (await call.closed()).gates["interruption"].reason == (None if judged else "not_observed")
+
+
 async def test_a_call_closed_during_playback_is_not_judged_on_what_came_before(spans):
     session = Session()
     session.output.audio = speaker = Speaker()

@@ -16,14 +16,13 @@ from pipecat.frames import frames
 from pipecat.pipeline.pipeline import Pipeline
 from pipecat.pipeline.worker import PipelineWorker
 from pipecat.processors.aggregators.llm_context import LLMContext
-from pipecat.processors.frame_processor import FrameProcessor
+from pipecat.processors.frame_processor import FrameDirection, FrameProcessor
 from pipecat.services.llm_service import FunctionCallParams
 from pipecat.transports.base_input import BaseInputTransport
 from pipecat.transports.base_output import BaseOutputTransport
 from pipecat.transports.base_transport import BaseTransport, TransportParams
 
 import otel_callreceipt as cr
-from otel_callreceipt.integrations import watch
 from otel_callreceipt.integrations.audio import CallerAudio
 from otel_callreceipt.integrations.pipecat import ReceiptObserver, tools
 from tests.runtimes import pipecat_rig as rig
@@ -398,12 +397,31 @@ async def test_without_a_transport_the_runtimes_own_edges_are_used(spans):
     assert (len(receipt.responses), receipt.basis) == (1, "runtime")
 
 
-async def test_a_line_that_went_deaf_is_not_judged(spans, monkeypatch):
-    monkeypatch.setattr(watch, "_DEAF", 0.05)
+@pytest.mark.parametrize(
+    ("steps", "judged"),
+    [
+        ("connect 4 audio 4 audio 4", True),
+        ("audio 6", False),
+        ("audio 6 audio", False),
+        ("connect 6 audio", False),
+        ("6 audio", True),
+        ("audio end 6", True),
+        ("audio 6 end", False),
+        ("audio leave 6", True),
+        ("audio leave 6 audio", False),
+    ],
+)
+async def test_a_line_that_went_deaf_is_not_judged(spans, wait, steps, judged):
     async with agent() as running:
-        await running.push(frames.InputAudioRawFrame(bytes(320), 8000, 1))
-        await asyncio.sleep(0.1)
-    assert (await running.call.closed()).gates["interruption"][:2] == ("unknown", "not_observed")
+        actions = {
+            "connect": lambda: running.push(frames.ClientConnectedFrame()),
+            "audio": lambda: running.push(frames.InputAudioRawFrame(bytes(320), 8000, 1)),
+            "end": lambda: running.line.input().push_frame(frames.EndFrame(), FrameDirection.UPSTREAM),
+            "leave": lambda: running.line._call_event_handler("on_client_disconnected"),
+        }
+        for step in steps.split():
+            wait(int(step)) if step.isdigit() else await actions[step]()
+    assert (await running.call.closed()).gates["interruption"].reason == (None if judged else "not_observed")
 
 
 async def test_an_error_of_ours_never_reaches_the_call(spans, monkeypatch, caplog):

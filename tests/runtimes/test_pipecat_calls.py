@@ -132,7 +132,7 @@ async def a_tool_that_hangs_up_with_nothing_booked(place):
         await caller.say(s.ASK, reply=LONG)
         await caller.reply(1)
         await caller.say(s.OBJECT, reply="", tool="end_call")
-        await asyncio.sleep(5)
+        await asyncio.sleep(9)
 
     placed = await place(script)
     assert (placed.receipt.verdict, placed.receipt.terminal_status) == ("false_complete", "completed")
@@ -198,7 +198,7 @@ class Hum(BaseAudioMixer):
 async def background_sound_is_no_reply(place):
     async def script(caller):
         await caller.say(s.ASK, thinking=6)
-        await asyncio.sleep(10)
+        await asyncio.sleep(14)
 
     placed = await place(script, prepare=lambda _, transport: setattr(transport._params, "audio_out_mixer", Hum()))
     assert (placed.gate("turn_timing"), placed.receipt.basis) == (("fail", "slow"), "runtime")

@@ -14,12 +14,14 @@ import numpy as np
 from ...core.events import Basis, Gate
 from ...tracing.call import Call
 from ..guard import Guard
+from .backlog import Backlog, Frame
 from .detector import Edge, Refiner, SpeechDetector
 from .samples import Pcm, Samples, mono
 
 AUDIO_GATES: tuple[Gate, ...] = ("turn_timing", "interruption")
 AUDIBLE = 300  # about -41 dBFS
 HOLE_SECONDS = 0.35  # a shorter silence is part of the speech
+DEAF_SECONDS = 5  # this long without the caller's audio leaves a part of the call unheard
 _CUT_SECONDS = 3  # how late a cut may be reported
 _BREAK_SECONDS = 1  # a line that delivers nothing for this long was muted, or is push-to-talk
 NOTICE_SECONDS = 1  # how long after speech an interruption may be put down to it
@@ -49,33 +51,33 @@ class CallerAudio(_Voice):
         self._detect = detect
         self._line = Refiner(8000)  # empty, until a frame gives the rate
         self._fed_at = -inf
+        self._backlog, self._taken = Backlog(), 0.0  # and the seconds of audio that have been through it
+        self._hints: list[tuple[float, float, bool]] = []  # wait for the backlog: time, place in the audio, started
         self._times: list[float] = []  # of the edges so far
         self._declared: list[float] = []
-        self._words: list[float] = []
+        self._words: list[tuple[float, float]] = []  # each transcript's time, and how long ago its speech may be
+
+    @property
+    def spoke(self) -> bool:
+        return bool(self._times or self._hints) or self._line.speaking
 
     def feed(self, pcm: Pcm, rate: int, *, channels: int = 1, at: float | None = None) -> None:
         """Take the next frame, whose last sample arrived at `at`."""
         with self._guard:
             if self._closed or not len(pcm):
                 return
-            at = self._time(at)
-            broke = self._detect and at - self._fed_at > _BREAK_SECONDS + len(mono(pcm, channels)) / rate
-            if broke or rate != self._line.tape.rate or not self._line.tape.end:
-                self._restart(rate, at)
-            self._fed_at = at
-            if isinstance(self._line, SpeechDetector):
-                self._record(self._line.feed(mono(pcm, channels).copy(), at))
-            else:
-                self._record(self._line.add(bytes(pcm) if channels == 1 else mono(pcm, channels).tobytes(), at))
+            samples = pcm if channels == 1 and isinstance(pcm, bytes) else mono(pcm, channels).tobytes()
+            self._take(self._backlog.add(Frame(samples, rate, self._time(at))))
 
-    def started(self, near: float) -> None:
-        """The runtime's detector says that speech began at about `near`, at most 4 s ago."""
-        with self._guard:
-            self._record(self._line.hint(near, started=True))
+    def started(self, near: float, *, behind: float | None = None) -> None:
+        """The runtime's detector says that speech began at about `near`, at most 4 s ago.
 
-    def stopped(self, near: float) -> None:
-        with self._guard:
-            self._record(self._line.hint(near, started=False))
+        If the detector is working on old audio, `behind` says how many seconds of audio have been fed since.
+        """
+        self._hint(near, behind, True)
+
+    def stopped(self, near: float, *, behind: float | None = None) -> None:
+        self._hint(near, behind, False)
 
     def interrupted(self, at: float | None = None) -> None:
         """Declare an interruption, provided that this line turns out to have carried speech just then.
@@ -84,21 +86,52 @@ class CallerAudio(_Voice):
         """
         self._declared.append(self._time(at))
 
-    def words(self, at: float | None = None) -> None:
-        """The runtime made out words in this line, just before `at`. If no speech is found there, a turn was missed."""
-        self._words.append(self._time(at))
+    def words(self, at: float | None = None, *, since: float = inf) -> None:
+        """The runtime made out words, just before `at` or after `since`. With no speech there, a turn was missed."""
+        at = self._time(at)
+        self._words.append((at, max(at - since, _WORDS_SECONDS)))
 
     def close(self, at: float | None = None) -> None:
         with self._guard:
             if not self._closed:
+                self._take(self._backlog.release())
                 self._record(self._line.finish(end := self._time(at)))
                 for time in self._declared:
                     if near_speech(self._times, time):
                         self._call.interrupted(at=time)
-                if not all(near_speech(self._times, time, _WORDS_SECONDS) for time in self._words if time <= end):
+                if not all(near_speech(self._times, time, within) for time, within in self._words if time <= end):
                     self._call.missing(*AUDIO_GATES)
         self._closed = True
         self._line = Refiner(8000)  # drops the audio
+
+    def _hint(self, near: float, behind: float | None, started: bool) -> None:
+        with self._guard:
+            place = inf if behind is None else self._taken + self._backlog.seconds - behind
+            self._hints.append((near, place, started))
+            self._take([])
+
+    def _take(self, frames: list[Frame]) -> None:
+        for frame in frames:
+            (pcm, rate, at), seconds = frame, frame.seconds
+            broke = self._detect and at - self._fed_at > _BREAK_SECONDS + seconds
+            if broke or rate != self._line.tape.rate or not self._line.tape.end:
+                self._restart(rate, at)
+            self._fed_at, self._taken = at, self._taken + seconds
+            if isinstance(self._line, SpeechDetector):
+                self._record(self._line.feed(mono(pcm, 1), at))
+            else:
+                self._record(self._line.add(pcm, at))
+            if self._hints:  # a backlog can be longer than the tape
+                self._pass_hints(self._taken)
+        if self._hints and not self._backlog.seconds:
+            self._pass_hints(inf)
+
+    def _pass_hints(self, until: float) -> None:
+        while self._hints and self._hints[0][1] <= until:
+            (near, place, started), tape = self._hints.pop(0), self._line.tape
+            if tape.end:
+                near = min(near, tape.time_of(tape.end - self._taken + place))
+            self._record(self._line.hint(near, started=started))
 
     def _restart(self, rate: int, at: float) -> None:
         if self._detect:

@@ -91,7 +91,11 @@ class _Session:
         while source and not isinstance(source, InputTap):
             source = source.source
         if watch.started and outermost and not source:
-            session.input.audio = InputTap(outermost, watch.guard(self._caller_audio))
+            session.input.audio = InputTap(outermost, watch.guard(self._caller_audio), watch.guard(self._switched))
+
+    def _switched(self) -> None:
+        """An input is also detached when another replaces it, and audio is then still owed."""
+        self._watch.listen(self._session.input.audio_enabled)
 
     def _look(self) -> None:
         """Follow what a session changes without an event."""
@@ -161,7 +165,6 @@ class _Session:
         # Closing waits its turn, so that the application's own handlers can still expect outcomes.
         asyncio.get_running_loop().call_later(LINGER_SECONDS if self._job else 0, self._watch.close)
         self._release()
-        self._watch.listening = self._session.input.audio_enabled
         self._watch.end("failed" if event and event.reason == CloseReason.ERROR else None)
 
     def _release(self) -> None:

@@ -20,9 +20,19 @@ _UNREPORTED_PAUSE = 1  # seconds by which playback may outlast its audio before 
 
 
 class InputTap(io.AudioInput):
-    def __init__(self, source: io.AudioInput, listener: Callable[[rtc.AudioFrame], None]) -> None:
+    def __init__(
+        self, source: io.AudioInput, listener: Callable[[rtc.AudioFrame], None], switched: Callable[[], None]
+    ) -> None:
         super().__init__(label="callreceipt", source=source)
-        self._listener = listener
+        self._listener, self._switched = listener, switched
+
+    def on_attached(self) -> None:
+        super().on_attached()
+        self._switched()
+
+    def on_detached(self) -> None:
+        super().on_detached()
+        self._switched()
 
     async def __anext__(self) -> rtc.AudioFrame:
         frame = await super().__anext__()
@@ -99,6 +109,8 @@ class OutputTap:
             self._played(self._began, 0, event.playback_position, "runtime")
             if not event.interrupted and monotonic() - self._began > event.playback_position + _UNREPORTED_PAUSE:
                 call.missing(*AUDIO_GATES)
+        elif self._played_until is None and self._loud and self._loud[0][0] < event.playback_position:
+            call.missing(*AUDIO_GATES)  # it was heard, and nothing says when
         # The session pauses first, and decides only when the caller's turn is over. The pause is the moment.
         if event.interrupted and self._played_until is not None and not self._watch.parting():
             call.interrupted(at=self._played_until)

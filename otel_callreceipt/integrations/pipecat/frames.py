@@ -39,7 +39,7 @@ class Frames:
         self._refusals = Refusals()
         self._cancelled: set[str] = set()
         self._has_vad = self._mixed = self._muted = self._broken = False
-        self._entered: deque[tuple[int, int]] = deque(maxlen=250)  # the caller's latest frames: id and length
+        self._entered: deque[tuple[int, float]] = deque(maxlen=500)  # the caller's latest frames: id and seconds
         self._passed = -1  # the id of the latest that has been through the pipeline
         self._destination: str | None = None  # of the latest speech
         self._cleared_before = 0  # a frame id: the chunk that was being written when the line was cleared is older
@@ -128,29 +128,30 @@ class Frames:
     def _caller_audio(self, transport: FrameProcessor, frame: f.InputAudioRawFrame) -> None:
         if not self._watch.connected:  # not every transport announces its client
             self._watch.connect()
-        self._entered.append((frame.id, frame.num_frames))
+        self._entered.append((frame.id, frame.num_frames / frame.sample_rate))
         self._watch.hear(frame.audio, frame.sample_rate, frame.num_channels)
 
     def _audio_passed(self, transport: FrameProcessor, frame: f.InputAudioRawFrame) -> None:
         self._passed = frame.id
 
-    def _detected_at(self, timestamp: float) -> float:
+    def _behind(self, delay: float) -> float | None:
         """A detector stamps its frames by the clock, though on a busy server it works on audio from seconds ago."""
         self._watch.catch_up()
-        backlog = 0
-        for frame_id, length in reversed(self._entered):
+        for frame_id, seconds in reversed(self._entered):
             if frame_id == self._passed:
-                return min(from_wall_clock(timestamp), self._watch.caller.time_before_latest(backlog))
-            backlog += length
-        return from_wall_clock(timestamp)
+                return delay
+            delay += seconds
+        return None
 
     def _speech_started(self, source: FrameProcessor, frame: f.VADUserStartedSpeakingFrame) -> None:
         if self._has_vad:
-            self._watch.caller.started(self._detected_at(frame.timestamp) - frame.start_secs)
+            behind = self._behind(frame.start_secs)
+            self._watch.caller.started(from_wall_clock(frame.timestamp) - frame.start_secs, behind=behind)
 
     def _speech_stopped(self, source: FrameProcessor, frame: f.VADUserStoppedSpeakingFrame) -> None:
         if self._has_vad:
-            self._watch.caller.stopped(self._detected_at(frame.timestamp) - frame.stop_secs)
+            behind = self._behind(frame.stop_secs)
+            self._watch.caller.stopped(from_wall_clock(frame.timestamp) - frame.stop_secs, behind=behind)
 
     def _mute(self, source: FrameProcessor, frame: f.Frame) -> None:
         self._muted = isinstance(frame, f.UserMuteStartedFrame)
@@ -160,7 +161,7 @@ class Frames:
 
     def _ending(self, transport: FrameProcessor, frame: f.EndFrame) -> None:
         """The input stops at once, and what is queued, such as a goodbye, plays on."""
-        self._watch.listening = False
+        self._watch.listen(False)
 
     def _agent_audio(self, transport: FrameProcessor, frame: f.OutputAudioRawFrame) -> None:
         """A chunk is pushed on once it is written, which for a paced transport is when it starts to play."""
