@@ -8,7 +8,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -159,11 +159,11 @@ class Ledger:
 
     def _renewed(self, claim: Entry, entry: Entry) -> Entry:
         same = (entry.operation_id, entry.attempt, entry.state) == (claim.operation_id, claim.attempt, "running")
-        return replace(entry, ended=self.now() + self.lease) if same else entry
+        return entry.but(ended=self.now() + self.lease) if same else entry
 
     def write(self, entry: Entry, *, unrivalled: bool = False, lazily: bool = False) -> Entry | None:
         """Store a changed entry, or a new one. None if another process changed it first."""
-        new, now = replace(entry, version=entry.version + 1), self.now()
+        new, now = entry.but(version=entry.version + 1), self.now()
         written = (
             self.store.swap(new, now, lazily=lazily)
             if entry.version
@@ -202,7 +202,7 @@ class Ledger:
     def entries(self, *, settled_too: bool = False) -> list[Entry]:
         """Oldest first. A claim whose lease has run out is shown as unknown."""
         entries = self.run(lambda: self.store.everything(settled_too=settled_too))
-        shown = (replace(e, state="unknown") if e.state == "running" and not self.is_running(e) else e for e in entries)
+        shown = (e.but(state="unknown") if e.state == "running" and not self.is_running(e) else e for e in entries)
         return sorted(shown, key=lambda entry: entry.sent)
 
     def resolve(self, operation_id: str, *, applied: bool) -> Entry:

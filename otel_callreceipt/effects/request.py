@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -214,7 +213,7 @@ class Request:
             self._attempt.end(Outcome("rejected"))
         elif entry := self._delivering and self._ledger.store.get(self._delivering.intent):
             same = self._delivering.operation_id
-            self._ledger.update(entry, lambda now: replace(now, delivered=False) if now.operation_id == same else now)
+            self._ledger.update(entry, lambda now: now.but(delivered=False) if now.operation_id == same else now)
 
     # Reading and writing the ledger.
 
@@ -264,7 +263,7 @@ class Request:
         def job() -> None:
             same = entry.operation_id
             self._delivering = entry
-            self._ledger.update(entry, lambda now: replace(now, delivered=True) if now.operation_id == same else now)
+            self._ledger.update(entry, lambda now: now.but(delivered=True) if now.operation_id == same else now)
 
         if not entry.delivered:
             await self._driver.ledger(job)

@@ -17,7 +17,8 @@ from .processor import SCOPE
 
 MAX_VITAL, MAX_DETAIL = 20_000, 20_000
 BATCH = 256
-SLICE = 8  # spans handled before the interpreter is handed back, so that no audio frame waits
+SMALL_BATCH = 32  # while the backlog is short, since an exporter joins a batch's spans without a pause
+SLICE = 2  # spans handled before the interpreter is handed back, so that no audio frame waits
 HURRY = 4096  # a backlog past which keeping up matters more
 KEEP_SECONDS = 900  # how long a span is retried
 log = logging.getLogger(SCOPE)
@@ -83,8 +84,9 @@ class Outlet(SpanProcessor):
         while (self._vital or self._detail) and (now or time.monotonic() >= self._retry_at):
             with self._lock:
                 hurry = now or self.backlog > HURRY
+                size = BATCH if hurry or self.backlog > 4 * BATCH else SMALL_BATCH
                 for queue in (self._vital, self._detail):
-                    room = BATCH - len(self._in_flight)
+                    room = size - len(self._in_flight)
                     self._in_flight += [queue.popleft() for _ in range(min(len(queue), room))]
                 spans = [span for _, span in self._in_flight]
             sent = self._export(spans if hurry else _Paced(spans))
