@@ -5,6 +5,7 @@ import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from math import floor
 from typing import TYPE_CHECKING, Any, cast
 
 from opentelemetry import trace
@@ -79,10 +80,11 @@ class Lifetime:
         return self._closing
 
     def ns_at(self, at: float) -> int:
-        return self._began_ns + round((at - self.began) * 1e6) * 1000
+        # Rounds between two nanoseconds, where no reading lies, so float noise cannot turn 1200 ms into 1200.001.
+        return self._began_ns + floor((at - self.began) * 1e6 + 0.5005) * 1000
 
     def now_ns(self) -> int:
-        return self._began_ns + round((self._monotonic() - self.began) * 1e6) * 1000
+        return self.ns_at(self._monotonic())
 
     def next_ns(self, after: int = 0) -> int:
         """Now, but later than `after` and than the last answer, so that two events are never taken for one."""

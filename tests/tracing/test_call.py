@@ -255,6 +255,15 @@ def test_a_misspelt_workflow_is_pointed_out(caplog):
     ]
 
 
+def test_marks_exactly_a_limit_apart_pass_wherever_they_fall_within_a_microsecond(callreceipt):
+    callreceipt.advance(5432.1)
+    for number in range(50):
+        with cr.call(str(number)) as call:
+            callreceipt.advance(20 + number * 137e-6 + 500e-9)
+            converse(call, 1200)
+        assert call.receipt.response_ms == [1200]
+
+
 def test_callbacks_only(callreceipt):
     call = cr.call("a")
     converse(call)
