@@ -1,7 +1,12 @@
 """Text files that users name."""
 
 import os
+import shutil
 import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 from .errors import InputError
 
@@ -26,3 +31,19 @@ def read_text(path: str | os.PathLike[str], limit_mib: int) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}: line {line} is not UTF-8; save the file as UTF-8") from None
+
+
+@contextmanager
+def replacing(path: str) -> Iterator[str]:
+    """Gives a draft to write, which becomes `path` only if the block succeeds. A pipe or device is written through."""
+    special = os.path.exists(path) and not os.path.isfile(path)
+    target = Path(os.path.realpath(path))
+    if not special:
+        target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".callreceipt-", dir=None if special else target.parent) as folder:
+        yield (draft := os.path.join(folder, "draft"))
+        if special:
+            with open(draft, "rb") as written, open(path, "wb") as stream:
+                shutil.copyfileobj(written, stream)
+        else:
+            os.replace(draft, target)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ..core.errors import ConfigError, InputError
 from ..core.evaluate import judge
+from ..core.files import replacing
 from ..core.receipt import Receipt
 from ..core.settings import Settings
 from ..core.stream import Stream, as_case, read_streams, unmet
@@ -76,9 +77,8 @@ def choose(calls: Iterable[Judged], ids: Sequence[str], verdicts: Sequence[str])
 def write_spans(calls: Sequence[Judged], path: str) -> None:
     """Replace `path` with the calls' traces as OTLP JSON lines."""
     key = read_key()
-    draft = f"{path}.{os.getpid()}.part"
-    recorder = Recorder(Destinations(file=draft, environment=False))
-    try:
+    with replacing(path) as draft:
+        recorder = Recorder(Destinations(file=draft, environment=False))
         try:
             for stream, receipt in calls:
                 exported = export_stream(stream, receipt.policy, key, recorder)
@@ -89,10 +89,6 @@ def write_spans(calls: Sequence[Judged], path: str) -> None:
             raise ConfigError(f"{path}: could not be written in full")
         if calls and exported.result() is None:
             raise ConfigError("no spans can be written while OTEL_SDK_DISABLED is set")
-        os.replace(draft, path)
-    finally:
-        if os.path.exists(draft):
-            os.remove(draft)
 
 
 def write_cases(calls: Sequence[Judged], path: str) -> None:
@@ -113,7 +109,5 @@ def write_cases(calls: Sequence[Judged], path: str) -> None:
         name += f"-{number}" if name in fresh else ""
         fresh.add(name)
         lines[name] = json.dumps(as_case(stream, name, receipt))
-    os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-    with open(draft := f"{path}.{os.getpid()}.part", "w", encoding="utf-8") as file:
+    with replacing(path) as draft, open(draft, "w", encoding="utf-8") as file:
         file.writelines(line + "\n" for line in lines.values())
-    os.replace(draft, path)

@@ -1,4 +1,5 @@
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -120,6 +121,17 @@ def test_a_bad_policy_a_missing_file_and_an_output_over_an_input_exit_2(cli):
         process = cli("replay", *arguments)
         assert process.returncode == 2 and message in process.stderr
     assert Path("calls.json").read_text() == LINE
+
+
+def test_out_writes_through_a_link_or_a_pipe_and_replaces_neither(cli):
+    Path("link.jsonl").symlink_to("spans.jsonl")
+    cli("replay", write(LINE), "--out", "link.jsonl")
+    assert Path("link.jsonl").is_symlink() and "call_receipt" in Path("spans.jsonl").read_text()
+    os.mkfifo("pipe")
+    reader = os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)
+    cli("replay", "calls.json", "--out", "pipe")
+    assert Path("pipe").is_fifo() and b"call_receipt" in os.read(reader, 1 << 16)
+    os.close(reader)
 
 
 def test_names_cannot_drive_the_terminal(cli):
