@@ -20,6 +20,7 @@ from .borrowing import borrow
 from .guard import Guard
 
 _BATCH = 50  # frames. One at a time, with the processor's caches cold, each costs several times as much.
+_RECOVERY = 1.25  # audio that flows makes up for earlier gaps, so that short ones far apart do not add up
 _TRAILING_AUDIO = 1  # seconds of frames that may still arrive from a caller who has left
 
 
@@ -57,7 +58,7 @@ class Watch:
         self._played: list[tuple[Pcm, int, int, float, bool]] = []
         self._runs: dict[str, ToolRun] = {}  # by the model's id for the tool call
         self._last_frame = self._last_reply = -inf
-        self._due = inf  # when the line will count as deaf, unless a frame comes
+        self._due = inf  # when the line will count as deaf, unless audio comes
         self._went_deaf = inf  # when it first did
         self._left: Parting | None = None
         self.call.before_closing.append(self.flush)
@@ -99,14 +100,16 @@ class Watch:
             self.listening = on
             self._await_audio(monotonic())
 
-    def _await_audio(self, now: float) -> None:
+    def _await_audio(self, now: float, received: float = inf) -> None:
+        """Counts seconds of audio, not arrivals: on a busy server, late frames trickle into a gap and hide it."""
         if now > self._due:
             self._went_deaf = min(self._went_deaf, self._due)
-        self._due = now + DEAF_SECONDS if self.listening and self.connected else inf
+        owed = self.listening and self.connected
+        self._due = min(now + DEAF_SECONDS, self._due + received * _RECOVERY) if owed else inf
 
     def hear(self, pcm: Pcm, rate: int, channels: int) -> None:
         self._last_frame = now = monotonic()
-        self._await_audio(now)
+        self._await_audio(now, memoryview(pcm).nbytes / (2 * channels * rate))  # type: ignore[arg-type]
         self._heard.append((pcm, rate, channels, now))
         if len(self._heard) >= _BATCH:
             self.catch_up()

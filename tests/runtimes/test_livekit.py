@@ -240,7 +240,7 @@ async def test_playback_whose_start_was_not_reported_is_not_passed_over(spans, p
 @pytest.mark.parametrize(
     ("steps", "judged"),
     [
-        ("audio 4 audio 4", True),
+        ("audio 4 audio", True),
         ("audio 6", False),
         ("audio 6 audio", False),
         ("audio off 60", True),

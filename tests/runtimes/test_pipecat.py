@@ -400,7 +400,8 @@ async def test_without_a_transport_the_runtimes_own_edges_are_used(spans):
 @pytest.mark.parametrize(
     ("steps", "judged"),
     [
-        ("connect 4 audio 4 audio 4", True),
+        ("connect 4 backlog 4 backlog 4", True),
+        ("audio 3 audio 3 audio", False),
         ("audio 6", False),
         ("audio 6 audio", False),
         ("connect 6 audio", False),
@@ -416,6 +417,7 @@ async def test_a_line_that_went_deaf_is_not_judged(spans, wait, steps, judged):
         actions = {
             "connect": lambda: running.push(frames.ClientConnectedFrame()),
             "audio": lambda: running.push(frames.InputAudioRawFrame(bytes(320), 8000, 1)),
+            "backlog": lambda: running.push(frames.InputAudioRawFrame(bytes(4 * 16000), 8000, 1)),
             "end": lambda: running.line.input().push_frame(frames.EndFrame(), FrameDirection.UPSTREAM),
             "leave": lambda: running.line._call_event_handler("on_client_disconnected"),
         }
