@@ -26,7 +26,7 @@ async def barge_in(caller):
     await caller.say(ASK, reply=LONG)
     await caller.reply(1)
     await caller.say(OBJECT)
-    await asyncio.sleep(2.5)
+    await asyncio.sleep(4)
 
 
 async def a_healthy_call(place):
