@@ -21,6 +21,8 @@ from .guard import Guard
 
 _BATCH = 50  # frames. One at a time, with the processor's caches cold, each costs several times as much.
 _RECOVERY = 1.25  # audio that flows makes up for earlier gaps, so that short ones far apart do not add up
+_GAP, _MOST_BEHIND = 0.5, 1  # seconds
+_LOSS = 1.1  # a line may lose this share of its frames without counting as behind
 _TRAILING_AUDIO = 1  # seconds of frames that may still arrive from a caller who has left
 
 
@@ -60,6 +62,7 @@ class Watch:
         self._last_frame = self._last_reply = -inf
         self._due = inf  # when the line will count as deaf, unless audio comes
         self._went_deaf = inf  # when it first did
+        self._behind = 0.0  # seconds by which a steady flow of frames has fallen short of the clock
         self._left: Parting | None = None
         self.call.before_closing.append(self.flush)
         self.enter()
@@ -108,8 +111,13 @@ class Watch:
         self._due = min(now + DEAF_SECONDS, self._due + received * _RECOVERY) if owed else inf
 
     def hear(self, pcm: Pcm, rate: int, channels: int) -> None:
-        self._last_frame = now = monotonic()
-        self._await_audio(now, memoryview(pcm).nbytes / (2 * channels * rate))  # type: ignore[arg-type]
+        now, seconds = monotonic(), memoryview(pcm).nbytes / (2 * channels * rate)  # type: ignore[arg-type]
+        waited, self._last_frame = now - self._last_frame, now
+        self._await_audio(now, seconds)
+        if waited < _GAP:  # frames that keep coming, but too slowly, would date speech late and flatter the replies
+            self._behind = max(self._behind + waited - seconds * _LOSS, 0)
+            if self._behind > _MOST_BEHIND:
+                self._went_deaf = min(self._went_deaf, now)
         self._heard.append((pcm, rate, channels, now))
         if len(self._heard) >= _BATCH:
             self.catch_up()

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from otel_callreceipt.integrations.audio import SpeechDetector, from_alaw, from_mulaw
@@ -83,6 +83,7 @@ def test_a_stall_moves_no_edge_and_a_gap_moves_those_after_it():
 
 
 @settings(max_examples=40)
+@example([(0, 1, True)])
 @given(st.lists(st.tuples(st.floats(0, 1.5), st.floats(-5, 1), st.booleans()), max_size=8))
 def test_any_hints_give_edges_that_alternate_in_order(hints):
     line, refiner, edges, now = spoken(8000, 100)[0], Refiner(8000), [], 0

@@ -402,6 +402,9 @@ async def test_without_a_transport_the_runtimes_own_edges_are_used(spans):
     [
         ("connect 4 backlog 4 backlog 4", True),
         ("audio 3 audio 3 audio", False),
+        pytest.param("audio 0.021 " * 100, True, id="a little loss"),
+        pytest.param("audio 0.04 " * 100, False, id="read at half speed"),
+        ("audio 0.4 audio 0.4 audio backlog 0.4 audio", True),
         ("audio 6", False),
         ("audio 6 audio", False),
         ("connect 6 audio", False),
@@ -422,7 +425,7 @@ async def test_a_line_that_went_deaf_is_not_judged(spans, wait, steps, judged):
             "leave": lambda: running.line._call_event_handler("on_client_disconnected"),
         }
         for step in steps.split():
-            wait(int(step)) if step.isdigit() else await actions[step]()
+            await actions[step]() if step in actions else wait(float(step))
     assert (await running.call.closed()).gates["interruption"].reason == (None if judged else "not_observed")
 
 

@@ -56,8 +56,9 @@ class Refiner:
 
     def finish(self, time: float) -> list[Edge]:
         """The line closed at `time`."""
+        last = max(time, self._latest)  # never before an edge that is already out
         edges = self.hint(time, started=False) + self._refine(inf)
-        return [edge._replace(time=min(edge.time, time)) for edge in edges]
+        return [edge._replace(time=min(edge.time, last)) for edge in edges]
 
     def _note(self, position: float, rough: Edge) -> None:
         self.speaking = rough.started
