@@ -1,6 +1,7 @@
 """Errors whose message is the whole report: the command line prints it and exits 2."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from pydantic_core import ValidationError
 
@@ -15,6 +16,16 @@ class InputError(CallReceiptError, ValueError):
 
 class ConfigError(CallReceiptError, ValueError):
     """The set-up cannot work. The message gives the fix."""
+
+
+@contextmanager
+def needs_extra(extra: str, subject: str = "This integration") -> Iterator[None]:
+    """Goes around imports from an extra."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        fix = f'pip install ".[{extra}]" in a clone of otel-callreceipt'
+        raise ConfigError(f'{subject} needs the "{extra}" extra, as {error.name} is missing: {fix}') from None
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

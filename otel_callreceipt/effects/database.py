@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import ConfigError
+from ..core.errors import ConfigError, needs_extra
 from .errors import LedgerError
 
 TIMEOUT = 5  # seconds to wait for a lock, a connection or a statement
@@ -128,11 +128,9 @@ class Postgres(Database):
 
     def __init__(self, url: str) -> None:
         super().__init__()
-        try:
+        with needs_extra("postgres", "PostgreSQL"):
             import psycopg
             from psycopg.conninfo import conninfo_to_dict
-        except ImportError:
-            raise ConfigError("PostgreSQL needs psycopg: install otel-callreceipt with the extra `postgres`") from None
         self._psycopg = psycopg
         limits = {"connect_timeout": TIMEOUT, "tcp_user_timeout": 2000 * TIMEOUT, "keepalives_idle": TIMEOUT}
         try:

@@ -8,19 +8,22 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from agents import default_tool_error_function
-from agents.realtime import RealtimeModelEvent, RealtimeModelListener, RealtimeModelSendEvent
-from agents.realtime.model_inputs import (
-    RealtimeModelSendAudio,
-    RealtimeModelSendRawMessage,
-    RealtimeModelSendToolOutput,
-)
 from pydantic_core import to_jsonable_python
 
+from ..core.errors import needs_extra
 from ..effects.conventions import Convention, ambient, conventions, for_model
 from ..effects.errors import EffectError
 from ..tracing.call import Call, active
 from .guard import Guard
+
+with needs_extra("openai"):
+    from agents import default_tool_error_function
+    from agents.realtime import RealtimeModelEvent, RealtimeModelListener, RealtimeModelSendEvent
+    from agents.realtime.model_inputs import (
+        RealtimeModelSendAudio,
+        RealtimeModelSendRawMessage,
+        RealtimeModelSendToolOutput,
+    )
 
 
 def _told(error: EffectError) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 
-from .extra import from_extra
+from ..core.errors import needs_extra
 
 _NUMERIC = re.compile(r"(\d{1,2})([/.-]) ?(\d{1,2})\2 ?(?:\d{4}|\d\d)(?!\d)")
 _NUMBER = re.compile(r"(\d{5}|\d{10}|\d{13})([.,]\d+)?")
@@ -69,7 +69,7 @@ def _parse(text: str, order: str | None) -> datetime:
         if order is None and int(match[1]) != int(match[3]):
             raise _Ambiguous
         day_first = order == "dmy"
-    with from_extra():
+    with needs_extra("quality", "Transcript quality"):
         from dateutil.parser import parse
     # The parser takes what is absent from `default`, so two defaults give two answers for a part of a date.
     one, other = (

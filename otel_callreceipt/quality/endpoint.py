@@ -8,14 +8,13 @@ from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
-from ..core.errors import ConfigError
-from .extra import from_extra
+from ..core.errors import ConfigError, needs_extra
 from .judges import Answer, Judge, checked
 from .metrics import Metric
 from .settings import QualitySettings
 from .transcripts import Transcript
 
-with from_extra():
+with needs_extra("quality", "Transcript quality"):
     import openai
 
 INSTRUCTIONS = (

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import covariance, fmean
 
+from ..core.errors import needs_extra
 from .deviation import NOISE
-from .extra import from_extra
 from .metrics import clamp
 
 
@@ -33,7 +33,7 @@ def estimate(human: Sequence[float], judge: Sequence[float], unlabelled: Sequenc
     count, rest = len(human), len(unlabelled)
     if count < 2:
         return None
-    with from_extra():
+    with needs_extra("quality", "Transcript quality"):
         from scipy.special import stdtrit
 
     weight, everyone = 0.0, [*judge, *unlabelled]

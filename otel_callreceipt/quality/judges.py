@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, SupportsFloat
 
-from .extra import from_extra
+from ..core.errors import needs_extra
 from .metrics import Metric
 from .transcripts import Transcript
 
@@ -42,7 +42,7 @@ def checked(value: object, metric: Metric, reasoning: str | None = None) -> Answ
 @contextmanager
 def function_judge(function: Function, name: str | None) -> Iterator[Judge]:
     """Whatever the function returns to be awaited runs on one event loop, so that it can keep a client."""
-    with from_extra():
+    with needs_extra("quality", "Transcript quality"):
         from anyio.from_thread import start_blocking_portal
 
     async def awaited(value: Awaitable[Any]) -> Any:

@@ -9,8 +9,7 @@ from datetime import UTC, date, datetime
 from typing import Any
 from urllib.parse import quote
 
-from ..core.errors import InputError
-from .extra import from_extra
+from ..core.errors import InputError, needs_extra
 from .figures import as_day, choose_metrics, in_range, scores_of
 from .metrics import Metric
 from .pairing import pair
@@ -78,7 +77,7 @@ def _csv(rows: list[list[str]]) -> bytes:
 
 
 def _workbook(rows: list[list[str]], metrics: list[Metric]) -> bytes:
-    with from_extra():
+    with needs_extra("quality", "Transcript quality"):
         from openpyxl import Workbook
         from openpyxl.styles import Alignment, Font
         from openpyxl.utils import get_column_letter

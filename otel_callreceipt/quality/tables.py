@@ -13,9 +13,8 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any
 
-from ..core.errors import InputError
+from ..core.errors import InputError, needs_extra
 from ..core.files import read_text
-from .extra import from_extra
 
 Path = str | os.PathLike[str]
 Paths = Path | Iterable[Path]
@@ -119,7 +118,7 @@ def _workbook(path: Path) -> Iterator[Row]:
 
 
 def _worksheets(path: Path) -> dict[str, list[Sequence[object]]]:
-    with from_extra():
+    with needs_extra("quality", "Transcript quality"):
         import openpyxl
     try:
         with open(path, "rb") as file, warnings.catch_warnings(action="ignore"):  # of styles that it does not keep

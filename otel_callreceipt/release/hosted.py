@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ..core.errors import ConfigError, InputError
+from ..core.errors import InputError
 from ..core.settings import Settings
 from ..core.stream import Stream, read_streams
 from ..integrations import hosted
@@ -44,10 +44,8 @@ def read_provider(files: Sequence[str], name: str, extras: Extras) -> Iterator[S
 
 
 def read_audio(files: Sequence[str], extras: Extras, settings: Settings) -> Iterator[Stream]:
-    try:
-        from ..integrations.audio.recording import read_recording
-    except ImportError as error:
-        raise ConfigError(f"audio needs {error.name}: install otel-callreceipt with the extra `audio`") from None
+    from ..integrations.audio.recording import read_recording
+
     records: list[Stream] = []
     if extras.record_from == "events":
         records = [stream for path in extras.record for stream in read_streams(path, settings)]

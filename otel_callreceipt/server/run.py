@@ -7,7 +7,7 @@ import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from ..core.errors import ConfigError
+from ..core.errors import ConfigError, needs_extra
 from ..tracing.processor import SCOPE
 from .config import Config
 from .service import Service
@@ -18,12 +18,10 @@ log = logging.getLogger(SCOPE)
 
 def serve(config: Config, host: str, port: int) -> None:
     """Runs until SIGINT or SIGTERM."""
-    try:
+    with needs_extra("server", "The server"):
         import uvicorn
 
         from .app import make_app
-    except ImportError as error:
-        raise ConfigError(f"the server needs {error.name}: install otel-callreceipt with the extra `server`") from None
     if not host.strip():  # the system would take it for every interface
         raise ConfigError("--host is empty; give an address, such as 127.0.0.1")
     service = Service(config)

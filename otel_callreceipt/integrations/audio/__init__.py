@@ -2,10 +2,12 @@
 
 from importlib.util import find_spec
 
-from ...core.errors import ConfigError
+from ...core.errors import needs_extra
 
-if not all(map(find_spec, ("numpy", "onnxruntime", "soundfile", "soxr"))):
-    raise ConfigError('Timing from audio needs the "audio" extra: pip install ".[audio]"')
+with needs_extra("audio", "Timing from audio"):
+    for _name in ("numpy", "onnxruntime", "soundfile", "soxr"):  # not imported yet: some load slowly
+        if find_spec(_name) is None:
+            raise ModuleNotFoundError(name=_name)
 
 from .detector import Edge, SpeechDetector
 from .live import AUDIO_GATES, DEAF_SECONDS, AgentAudio, CallerAudio, audible

@@ -1,11 +1,9 @@
 """Receipts for a Pipecat pipeline. Needs the `pipecat` extra."""
 
-from importlib.util import find_spec
+from ...core.errors import needs_extra
 
-from ...core.errors import ConfigError
-
-if find_spec("pipecat") is None:
-    raise ConfigError('This integration needs the "pipecat" extra: pip install ".[pipecat]"')
+with needs_extra("pipecat"):
+    import pipecat  # noqa: F401
 
 from .observer import ReceiptObserver
 
