@@ -211,9 +211,8 @@ class Request:
     def _take_back(self) -> None:
         if self._attempt and not self.sending:
             self._attempt.end(Outcome("rejected"))
-        elif entry := self._delivering and self._ledger.store.get(self._delivering.intent):
-            same = self._delivering.operation_id
-            self._ledger.update(entry, lambda now: now.but(delivered=False) if now.operation_id == same else now)
+        elif self._delivering:
+            self._set_delivered(self._delivering, False)
 
     # Reading and writing the ledger.
 
@@ -261,14 +260,18 @@ class Request:
 
     async def _deliver(self, entry: Entry) -> None:
         def job() -> None:
-            same = entry.operation_id
             self._delivering = entry
-            self._ledger.update(entry, lambda now: now.but(delivered=True) if now.operation_id == same else now)
+            self._set_delivered(entry, True)
 
         if not entry.delivered:
             await self._driver.ledger(job)
         if self._witness:
             self._witness.replayed(entry)
+
+    def _set_delivered(self, entry: Entry, delivered: bool) -> None:
+        """Unless the intent has since moved on to another operation."""
+        same = entry.operation_id
+        self._ledger.update(entry, lambda now: now.but(delivered=delivered) if now.operation_id == same else now)
 
     # Naming things.
 
