@@ -34,7 +34,7 @@ async def settle_call(ledger: Ledger, call: Call, seconds: float) -> None:
     except LedgerError as error:
         log.error("Call %s closed without the ledger: %s", call.id, error)
     finally:
-        if (ledger.shared and not closing.has_read) or closing.held_up:
+        if closing.incomplete:
             call.missing("tool_effect")
 
 
@@ -51,8 +51,13 @@ class _Closing:
         self._witness = Witness.of(call)
         self._driver = Awaiting(ledger, call.home)
         self._lookup = Lookup(ledger, self._driver, self._witness)
-        self.has_read = False
-        self.held_up = bool(self._witness.inherited)  # by an effect of another call that is still unknown
+        self._has_read = False
+        self._held_up = bool(self._witness.inherited)  # by an effect of another call that is still unknown
+
+    @property
+    def incomplete(self) -> bool:
+        """Whether the call may have an effect that its evidence does not show, such as one that is yet to be sent."""
+        return bool(self._witness.requests) or self._held_up or (self._ledger.shared and not self._has_read)
 
     async def run(self) -> None:
         asked: dict[tuple[str, int], asyncio.Task[None]] = {}
@@ -87,9 +92,9 @@ class _Closing:
         taken_over = self._witness.unsettled - {entry.intent for entry in entries}
         for entry in filter(None, (*entries, *map(store.get, taken_over))):
             self._witness.read(entry)
-        self.has_read = True
+        self._has_read = True
         inherited = filter(None, map(store.get, list(self._witness.inherited)))
-        self.held_up = any(entry.unsettled and entry.call != self._call.id for entry in inherited)
+        self._held_up = any(entry.unsettled and entry.call != self._call.id for entry in inherited)
         return entries
 
     async def _reconcile(self, entry: Entry) -> None:

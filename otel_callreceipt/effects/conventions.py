@@ -47,7 +47,7 @@ ambient: ContextVar[Convention] = ContextVar("callreceipt_convention", default=P
 
 def for_model(error: EffectError) -> dict[str, Any]:
     """A refusal as a tool's result. It can hold an earlier result, so it must never be logged."""
-    told = {"sent": False, "message": str(error)}
+    told = {"sent": error.sent, "message": str(error)}
     if isinstance(error, AlreadyApplied) and error.result is not None:
         told["earlier_result"] = error.result
     return told

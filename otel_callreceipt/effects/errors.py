@@ -6,7 +6,9 @@ from ..core.errors import CallReceiptError
 
 
 class EffectError(CallReceiptError):
-    """This request was not sent."""
+    """This request has no result of its own. It was not sent, unless `sent` says so."""
+
+    sent = False  # True only where it was resent under `dedupes`, and the answer may be an old one
 
 
 class LedgerError(EffectError):

@@ -30,6 +30,10 @@ _MAYBE_UNDONE = (
 _NO_DETAILS = (
     "This {action} request has already gone through, so nothing was sent this time. Its details are not available."
 )
+_OLD_ANSWER = (
+    "This {action} request was accepted, but that may only be the answer to an earlier one, which may since have been "
+    "undone: check what is in place now before you tell the caller."
+)
 _SHARED_NAME = "Nothing was sent: two different functions are both called {action}. Give each @effect its own name="
 
 
@@ -76,18 +80,18 @@ class Request:
         self._resent_stale = False  # then the destination may have answered from its memory of an undone effect
         self._attempt: Attempt | None = None
         self._delivering: Entry | None = None  # whose result counts as delivered only if this request's caller gets it
-        self.sending = False
+        self.sending = self._abandoned = False
         if self._witness:
             self._witness.requests.add(self)  # now, so that a call which closes before `run` starts still waits
 
     async def run(self) -> Any:
         try:
-            step = await self._next_step(first=True)
+            step = await self._first_step()
             while isinstance(step, Attempt):
                 result = await self._run_attempt(step)
-                if not (self._resent_stale and step.entry.state == "done"):
+                if self._abandoned or not (self._resent_stale and step.entry.state == "done"):
                     return result
-                step = await self._next_step(first=False)
+                step = await self._check_answer(step.entry)
             return step.result
         finally:
             self.leave()
@@ -96,17 +100,30 @@ class Request:
         if self._witness:
             self._witness.requests.discard(self)
 
-    async def _next_step(self, *, first: bool) -> Attempt | Replay:
+    async def _first_step(self) -> Attempt | Replay:
         try:
-            step: Attempt | Replay | None = await self._driver.ledger(self._claim_if_alone) if first else None
-            while step is None:
-                step = await self._decide(await self._driver.ledger(self._read))
-            return step
+            return await self._driver.ledger(self._claim_if_alone) or await self._next_step()
         except LedgerError as error:
-            if not first:
-                raise EffectUnknown(_UNKNOWN.format(action=self._declaration.action)) from None
             action = self._declaration.action
             raise LedgerError(f"{action} was not sent, because the ledger cannot be used: {error}") from None
+
+    async def _check_answer(self, resent: Entry) -> Attempt | Replay:
+        """After a stale resend, go on as a repeat of the operation that is now done."""
+        self._attempt, self.sending = None, False
+        message = _OLD_ANSWER.format(action=resent.action)
+        try:
+            return await self._next_step()
+        except AlreadyApplied as error:
+            refusal: EffectError = AlreadyApplied(message, error.operation_id, error.result)
+        except EffectError:
+            refusal = EffectUnknown(message, resent.operation_id)
+        refusal.sent = True
+        raise refusal
+
+    async def _next_step(self) -> Attempt | Replay:
+        while (step := await self._decide(await self._driver.ledger(self._read))) is None:
+            pass
+        return step
 
     async def _decide(self, view: View) -> Attempt | Replay | None:
         """The first row that fits. None means that something has changed, so the ledger must be read again."""
@@ -206,6 +223,7 @@ class Request:
 
     def abandon(self) -> None:
         """The caller was cancelled, and will not see the result."""
+        self._abandoned = True
         self._ledger.defer(self._take_back)
 
     def _take_back(self) -> None:

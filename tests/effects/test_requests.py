@@ -150,10 +150,29 @@ async def test_a_remembered_answer_for_a_cancelled_booking_is_not_reported_done(
         if proved_absent_first:
             await book("wed")
         else:
-            assert "undone" in str(await fails(cr.AlreadyApplied, book("tue")))
+            error = await fails(cr.AlreadyApplied, book("tue"))
+            assert len(clinic.sent) == 2 and error.sent
+            assert "undone" in str(error) and "nothing was sent" not in str(error)
             clock.advance(11)
         await book("tue")
     assert clinic.slots.count("tue") == 1
+
+
+async def test_a_stale_resend_whose_caller_was_cancelled_still_holds_up_a_reworded_request():
+    clinic = Clinic(dedupes=True)
+    book, clinic.faults = clinic.tool("async", gate := threading.Event()), ["timeout"]
+    async with call() as current:
+        await fails(TimeoutError, book("tue"))
+        cr.effect("calendar", rejects=(), receipt=str)(clinic.remove)("mon")
+        resend = asyncio.create_task(book("tue"))
+        await clinic.reached(2)
+        resend.cancel()
+        await fails(asyncio.CancelledError, resend)
+        gate.set()
+        while current.effects.requests:
+            await asyncio.sleep(0.001)
+        assert not (await fails(cr.AlreadyApplied, book("Tuesday"))).sent
+    assert clinic.slots == ["tue"]
 
 
 async def test_a_rejection_frees_the_request(clinic, kind):
@@ -255,6 +274,25 @@ async def test_closing_waits_for_a_request_whose_task_has_not_begun(clinic):
         async with call(str(number), gate=("fail", "unreconciled")):
             task = asyncio.create_task(book("tue"))
         await fails(TimeoutError, task)
+
+
+async def test_a_request_that_is_sent_after_the_closing_deadline_leaves_no_pass(clinic, kind, location, clock):
+    cr.configure(ledger=location, clock=clock, file="spans.jsonl", close_timeout=0.2)
+    asked, answer = threading.Event(), threading.Event()
+
+    def find(operation):
+        asked.set()
+        answer.wait()
+
+    book = clinic.tool(kind, reconcile=find, scope="patient")
+    await book("tue")
+    clock.advance(11)
+    async with cr.call("b") as current:
+        task = asyncio.create_task(book("tue"))
+        await asyncio.to_thread(asked.wait)
+    answer.set()
+    await task
+    assert len(clinic.sent) == 2 and current.receipt.gates["tool_effect"][:2] == ("unknown", "not_observed")
 
 
 async def test_an_unknown_never_expires(clinic, clock):
