@@ -6,12 +6,13 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ..core.errors import ConfigError, needs_extra
 from .errors import LedgerError
 
 TIMEOUT = 5  # seconds to wait for a lock, a connection or a statement
+T = TypeVar("T")
 Rows = list[tuple[Any, ...]]
 
 
@@ -30,20 +31,16 @@ class Database(ABC):
     def _connect(self) -> Any: ...
 
     @abstractmethod
-    def _run(self, sql: str, parameters: Sequence[Any]) -> Any: ...
-
-    @abstractmethod
     def create(self, statements: Sequence[str]) -> None:
         """Run `IF NOT EXISTS` statements, safely beside other processes that are doing the same."""
 
+    @abstractmethod
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> Rows:
-        rows: Rows = self._run(sql, parameters)[0]
-        return rows
+        """Run any statement, and give its rows if it has any."""
 
+    @abstractmethod
     def change(self, sql: str, parameters: Sequence[Any] = ()) -> int:
-        """The number of rows changed."""
-        count: int = self._run(sql, parameters)[1]
-        return count
+        """Run one of a few fixed statements, with text, numbers or None, and give the number of rows changed."""
 
     @abstractmethod
     def change_lazily(self, sql: str, parameters: Sequence[Any]) -> int:
@@ -106,6 +103,12 @@ class Sqlite(Database):
         except (sqlite3.Error, OSError) as error:
             raise LedgerError(f"{self.name}: {getattr(error, 'strerror', None) or error}") from None
 
+    def query(self, sql: str, parameters: Sequence[Any] = ()) -> Rows:
+        return self._run(sql, parameters)[0]
+
+    def change(self, sql: str, parameters: Sequence[Any] = ()) -> int:
+        return self._run(sql, parameters)[1]
+
     def change_lazily(self, sql: str, parameters: Sequence[Any]) -> int:
         self.change("PRAGMA synchronous=NORMAL")
         try:
@@ -134,7 +137,7 @@ class Postgres(Database):
         self._psycopg = psycopg
         limits = {"connect_timeout": TIMEOUT, "tcp_user_timeout": 2000 * TIMEOUT, "keepalives_idle": TIMEOUT}
         try:
-            self._settings: dict[str, Any] = limits | conninfo_to_dict(url)
+            self._settings: dict[str, Any] = limits | conninfo_to_dict(url) | {"client_encoding": "utf8"}
         except psycopg.Error:  # its message would quote the password
             raise ConfigError("the PostgreSQL URL is not valid; write postgresql://user:password@host/name") from None
 
@@ -145,28 +148,53 @@ class Postgres(Database):
             "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
         )
         self._cursor = connection.cursor()
+        self._prepared: dict[str, bytes] = {}  # names, by statement
         server_time = self._cursor.execute("SELECT extract(epoch FROM clock_timestamp())::float8").fetchall()[0][0]
         self.skew = server_time - time.time()
         return connection
 
-    def _run(self, sql: str, parameters: Sequence[Any]) -> tuple[Rows, int]:
+    def query(self, sql: str, parameters: Sequence[Any] = ()) -> Rows:
+        return self._run(self._query, sql, parameters)
+
+    def change(self, sql: str, parameters: Sequence[Any] = ()) -> int:
+        return self._run(self._change, sql, parameters)
+
+    def _query(self, sql: str, parameters: Sequence[Any]) -> Rows:
+        cursor = self._cursor.execute(sql.replace("?", "%s"), parameters or None)
+        return cursor.fetchall() if cursor.rownumber is not None else []
+
+    def _change(self, sql: str, parameters: Sequence[Any]) -> int:
+        """A caller waits for two of these on every effect, so they skip the cursor and its adapters."""
+        libpq = self._connection.pgconn
+        if sql not in self._prepared:
+            name, numbers = f"callreceipt_{len(self._prepared)}".encode(), range(1, len(parameters) + 1)
+            self._checked(libpq.prepare(name, sql.replace("?", "${}").format(*numbers).encode()))
+            self._prepared[sql] = name
+        texts = [None if value is None else str(value).encode() for value in parameters]
+        return self._checked(libpq.exec_prepared(self._prepared[sql], texts)).command_tuples or 0
+
+    def _checked(self, result: Any) -> Any:
+        if result.status != self._psycopg.pq.ExecStatus.COMMAND_OK:
+            raise self._psycopg.errors.error_from_result(result)
+        return result
+
+    def _run(self, execute: Callable[[str, Sequence[Any]], T], sql: str, parameters: Sequence[Any]) -> T:
         reused = self._connection is not None
         try:
             self._open()
-            cursor = self._cursor.execute(sql.replace("?", "%s"), parameters or None)
-            return cursor.fetchall() if cursor.rownumber is not None else [], cursor.rowcount
+            return execute(sql, parameters)
         except self._psycopg.Error as error:
             if self._connection is not None and self._connection.broken:
                 self.close()
                 if reused:  # it may only have gone stale. Stores write by compare-and-set, so a repeat is safe
-                    return self._run(sql, parameters)
+                    return self._run(execute, sql, parameters)
             raise LedgerError(f"{self.name}: {error.diag.message_primary or str(error).splitlines()[0]}") from None
 
     def change_lazily(self, sql: str, parameters: Sequence[Any]) -> int:
         return self.change(sql + " AND set_config('synchronous_commit', 'off', true) = 'off'", parameters)
 
     def create(self, statements: Sequence[str]) -> None:
-        self.change(";".join(["SELECT pg_advisory_xact_lock(hashtext('callreceipt'))", *statements]))
+        self.query(";".join(["SELECT pg_advisory_xact_lock(hashtext('callreceipt'))", *statements]))
 
 
 def open_database(location: str | os.PathLike[str], *, create: bool = True) -> Database:

@@ -112,11 +112,12 @@ def _request(declaration: Declaration, bound: inspect.BoundArguments, send: Func
 async def _protect(declaration: Declaration, bound: inspect.BoundArguments, send: Function) -> Any:
     """Run the request in a task of its own, so that cancellation reaches the caller at once and the attempt goes on."""
     request = _request(declaration, bound, send, blocking=False)
-    task = asyncio.create_task(request.run())
+    loop = asyncio.get_running_loop()
+    task, ended = loop.create_task(request.run()), loop.create_future()
     _running.add(task)
-    task.add_done_callback(partial(_forget, request))
+    task.add_done_callback(partial(_forget, request, ended))
     try:
-        await asyncio.wait([task])
+        await ended
     except asyncio.CancelledError:
         if not (request.sending and declaration.shield):
             task.cancel()
@@ -125,7 +126,9 @@ async def _protect(declaration: Declaration, bound: inspect.BoundArguments, send
     return task.result()
 
 
-def _forget(request: Request, task: asyncio.Task[Any]) -> None:
+def _forget(request: Request, ended: asyncio.Future[None], task: asyncio.Task[Any]) -> None:
+    if not ended.cancelled():
+        ended.set_result(None)
     request.leave()  # in case it was cancelled before it began
     _running.discard(task)
     if not task.cancelled():

@@ -4,6 +4,8 @@ import asyncio
 import inspect
 import time
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from ..tracing.threads import ask, elsewhere
@@ -70,17 +72,9 @@ class Awaiting:
         self._ledger, self._home = ledger, home
 
     async def ledger(self, job: Callable[[], T]) -> T:
-        loop = asyncio.get_running_loop()
-        waiter: asyncio.Future[None] = loop.create_future()
-
-        def wake(_: object) -> None:
-            if not loop.is_closed():
-                loop.call_soon_threadsafe(lambda: None if waiter.done() else waiter.set_result(None))
-
-        done = self._ledger.submit(job)
-        done.add_done_callback(wake)
-        await waiter
-        return done.result()
+        waiter: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._ledger.submit(job, partial(_hand_over, waiter))
+        return await waiter
 
     async def pause(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
@@ -91,3 +85,17 @@ class Awaiting:
 
     async def finish(self, result: Any) -> Any:
         return await result
+
+
+def _hand_over(waiter: asyncio.Future[T], result: T, error: BaseException | None) -> None:
+    with suppress(RuntimeError):  # its loop has closed
+        waiter.get_loop().call_soon_threadsafe(_resolve, waiter, result, error)
+
+
+def _resolve(waiter: asyncio.Future[T], result: T, error: BaseException | None) -> None:
+    if waiter.cancelled():
+        return
+    if error is None:
+        waiter.set_result(result)
+    else:
+        waiter.set_exception(error)

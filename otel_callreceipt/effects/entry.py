@@ -1,7 +1,8 @@
 """What the ledger knows of one intent, and every way in which that can change. Pure: no clock, no store."""
 
-from dataclasses import dataclass
 from typing import Any, Literal
+
+import msgspec
 
 from ..core.events import Response
 
@@ -10,8 +11,7 @@ Note = tuple[str, int, dict[str, Any]]  # an event: the pseudonym of its call, i
 MAX_NOTES = 64
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(msgspec.Struct, frozen=True):
     """Times are seconds on the ledger's clock. Identifying fields are keyed hashes."""
 
     intent: str  # the scope, the tool and the key arguments
@@ -37,10 +37,7 @@ class Entry:
     version: int = 0
 
     def but(self, **changes: Any) -> "Entry":
-        """`dataclasses.replace`, ten times faster. Each request makes six of these while its caller waits."""
-        copy = object.__new__(Entry)
-        copy.__dict__.update(self.__dict__, **changes)
-        return copy
+        return msgspec.structs.replace(self, **changes)
 
     @property
     def unsettled(self) -> bool:

@@ -7,7 +7,6 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable
-from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -17,7 +16,6 @@ import platformdirs
 from ..core.errors import ConfigError, InputError
 from ..tracing.clock import Clock
 from ..tracing.processor import SCOPE
-from ..tracing.threads import fulfil
 from .database import TIMEOUT, open_database
 from .entry import Entry
 from .errors import LedgerError
@@ -27,6 +25,7 @@ if TYPE_CHECKING:
     from .declaration import Declaration, Operation
 
 T = TypeVar("T")
+Then = Callable[[Any, BaseException | None], object]  # is given a job's result and its exception
 MAX_LIVE = 10_000
 NO_RESULT: Any = object()
 log = logging.getLogger(SCOPE)
@@ -83,7 +82,7 @@ class Ledger:
     def _reset(self) -> None:
         self._lock = threading.RLock()  # guards the store, `live`, `leases` and `unwritten`
         self._starting = threading.Lock()
-        self._jobs: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] | None = None
+        self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Then] | None] | None = None
         self.leases: dict[tuple[str, int], Entry] = {}  # by operation id and attempt
         self.unwritten: list[Callable[[], object]] = []  # results that the store could not take, to be tried again
 
@@ -104,20 +103,24 @@ class Ledger:
         finally:
             self._lock.release()
 
-    def submit(self, job: Callable[[], T]) -> Future[T]:
-        """Use the store on the ledger's thread, in order of submission."""
-        future: Future[T] = Future()
-        self.start().put((future, partial(self.run, job)))
-        return future
+    def submit(self, job: Callable[[], object], then: Then) -> None:
+        """Use the store on the ledger's thread, in order of submission. `then` runs there too, and must not raise."""
+        self.start().put((job, then))
+
+    def catch_up(self) -> bool:
+        """Wait for the jobs that have been submitted. False if they take too long."""
+        done = threading.Event()
+        self.submit(lambda: None, lambda *_: done.set())
+        return done.wait(TIMEOUT)
 
     def defer(self, job: Callable[[], object]) -> None:
         """Submit a write that nobody waits for. If it fails, it is tried again until it succeeds."""
 
-        def retry_if_failed(done: Future[object]) -> None:
-            if isinstance(done.exception(), LedgerError):
+        def retry_if_failed(_: object, error: BaseException | None) -> None:
+            if isinstance(error, LedgerError):
                 self.unwritten.append(job)
 
-        self.submit(job).add_done_callback(retry_if_failed)
+        self.submit(job, retry_if_failed)
 
     def start(self) -> queue.SimpleQueue[Any]:
         """Start the thread, which also renews leases and removes expired entries."""
@@ -135,7 +138,7 @@ class Ledger:
             try:
                 if (item := jobs.get(timeout=max(renew_at - time.monotonic(), 0))) is None:
                     return
-                fulfil(*item)
+                self._answer(*item)
                 del item  # or an idle thread would keep the last request's arguments alive
             except queue.Empty:
                 pass
@@ -149,6 +152,14 @@ class Ledger:
                         expire_at = time.monotonic() + 0.05
             except LedgerError as error:
                 log.error("The ledger cannot be kept up to date: %s", error)
+
+    def _answer(self, job: Callable[[], object], then: Then) -> None:
+        try:
+            result = self.run(job)
+        except BaseException as error:
+            then(None, error)
+        else:
+            then(result, None)
 
     def _keep_up(self) -> None:
         while self.unwritten:
@@ -240,8 +251,8 @@ class Ledger:
         with self._starting:
             jobs = self._jobs
         try:
-            if jobs:
-                self.submit(lambda: None).exception(TIMEOUT)
+            if jobs and not self.catch_up():
+                raise LedgerError("writes are still waiting for it")
             if jobs and not self.leases:  # attempts that are still running keep their leases
                 with self._starting:
                     self._jobs = None
@@ -249,5 +260,5 @@ class Ledger:
             if self.unwritten:
                 self.run(self._keep_up)
             self.run(self.store.database.close)
-        except (LedgerError, TimeoutError) as error:
+        except LedgerError as error:
             log.error("The ledger was not closed cleanly, so recent results may show as unknown: %s", error)

@@ -1,10 +1,9 @@
 """Entries in a database, written only by compare-and-set. The same SQL serves SQLite and PostgreSQL."""
 
 import secrets
-from functools import cache
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+import msgspec
 
 from ..core.errors import ConfigError
 from ..tracing.keys import Key
@@ -30,11 +29,6 @@ _INSERT = f"INSERT INTO {_TABLE} ({', '.join(_COLUMNS)}) SELECT {', '.join('?' *
 _UPDATE = f"UPDATE {_TABLE} SET {', '.join(f'{name} = ?' for name in _COLUMNS[:-1])} WHERE intent = ? AND version = ?"
 _RIVALS = "blocks = 1 AND tool = ? AND (scope = ? OR call = ?)"
 _NO_CALL = "-"  # matches no row, where the empty string would match every request made outside a call
-
-
-@cache
-def _codec() -> TypeAdapter[Entry]:
-    return TypeAdapter(Entry)
 
 
 class Store:
@@ -112,20 +106,20 @@ class Store:
         if intent:
             return self.database.change(f"DELETE FROM {_TABLE} WHERE intent = ? AND settled < ?", (intent, before))
         rows = self.database.query(f"SELECT intent FROM {_TABLE} WHERE settled < ? LIMIT 500", (before,))
-        sql = f"DELETE FROM {_TABLE} WHERE settled < ? AND intent IN ({', '.join('?' * len(rows))})"
-        return self.database.change(sql, (before, *(row[0] for row in rows))) if rows else 0
+        sql = f"DELETE FROM {_TABLE} WHERE settled < ? AND intent IN ({', '.join('?' * len(rows))}) RETURNING 1"
+        return len(self.database.query(sql, (before, *(row[0] for row in rows)))) if rows else 0
 
     def _select(self, condition: str, *values: Any) -> list[Entry]:
         rows = self.database.query(f"SELECT body FROM {_TABLE} WHERE {condition}", values)
         try:
-            return [_codec().validate_json(body) for (body,) in rows]
-        except ValidationError:
+            return [msgspec.json.decode(body, type=Entry) for (body,) in rows]
+        except msgspec.DecodeError:
             raise LedgerError(f"{self.database.name}: an entry is damaged") from None
 
 
 def _row(entry: Entry, now: float) -> tuple[Any, ...]:
     settled = None if entry.unsettled else now
-    body = _codec().dump_json(entry).decode()
+    body = msgspec.json.encode(entry).decode()
     return (
         entry.version, entry.scope, entry.call, entry.tool, entry.destination,
         int(entry.blocks), float(entry.touched), settled, body, entry.intent,

@@ -10,11 +10,13 @@ _OPERATION_ID = re.compile("op_[0-9a-f]{32}")
 
 class Key:
     def __init__(self, secret: str) -> None:
-        self._secret = secret.encode(errors="surrogateescape")
+        self._keyed = hmac.new(secret.encode(errors="surrogateescape"), digestmod="sha256")
 
     def digest(self, purpose: str, *parts: str | int) -> str:
         """32 hex digits. Different purposes, or differently split parts, never collide."""
-        return hmac.digest(self._secret, json.dumps([purpose, *parts]).encode(), "sha256")[:16].hex()
+        digest = self._keyed.copy()  # unlike `hmac.digest`, this never hands the interpreter to another thread
+        digest.update(json.dumps([purpose, *parts]).encode())
+        return digest.hexdigest()[:32]
 
     @property
     def fingerprint(self) -> str:

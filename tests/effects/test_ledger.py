@@ -1,5 +1,6 @@
 """Stores that fail, processes that die, and the person who clears up."""
 
+import asyncio
 import json
 import os
 import signal
@@ -92,6 +93,40 @@ async def test_a_lost_database_connection_sends_nothing_and_recovers(postgres_se
             await book("thu")  # a connection that only went stale is replaced
         cr.shutdown()
     assert clinic.slots == ["tue", "wed", "thu"] and call.receipt.gates["tool_effect"].status == "pass"
+
+
+async def test_the_event_loop_runs_on_while_a_claim_waits_for_a_lock_in_postgresql(postgres_url):
+    import psycopg
+
+    restart(postgres_url)
+    book = (clinic := Clinic()).tool(scope="patient")
+    with psycopg.connect(postgres_url) as holder:
+        for slot in ("tue", "wed"):  # first as the statement is prepared, then as it is run
+            holder.execute("LOCK TABLE callreceipt_operations")
+            request = asyncio.create_task(book(slot))
+            while not holder.execute("SELECT 1 FROM pg_locks WHERE NOT granted").fetchall():
+                assert not request.done()
+                await asyncio.sleep(0.001)
+            holder.commit()
+            await request
+    assert clinic.slots == ["tue", "wed"]
+
+
+async def test_a_read_only_postgresql_sends_nothing_and_says_why(postgres_url):
+    restart(postgres_url)
+    connection().query("SET default_transaction_read_only = on")
+    with pytest.raises(cr.LedgerError, match=r"book was not sent.*read-only transaction"):
+        await (clinic := Clinic()).tool(scope="patient")("tue")
+    assert clinic.sent == []
+
+
+def test_any_name_and_result_survive_the_store(shared_location):
+    name, result = "réserver '$1' ? %s {0}", "naïve \x00 \\ 電話"
+    answers = iter([result, "sent again"])
+    for _ in range(2):
+        restart(shared_location)
+        with cr.call("a"):
+            assert cr.effect(name, rejects=(), name=name)(lambda: next(answers))() == result
 
 
 def test_a_result_that_could_not_be_written_is_returned_and_written_later(monkeypatch):

@@ -139,7 +139,7 @@ class Effects(RuleBasedStateMachine):
         for _ in range(2):
             for _ in range(5):
                 self.run(asyncio.sleep(0))
-            runtime.current().ledger.submit(lambda: None).result()
+            assert runtime.current().ledger.catch_up()
 
     @precondition(lambda self: self.held)
     @rule()
