@@ -73,7 +73,15 @@ def _conversation(data: Json, status: str) -> Iterator[Fact]:
     if transcript:
         yield Fact("history")
     yield from _turns(transcript, seconds or 0)
+    yield f.spoken(_speech(transcript), start)
     yield from tools
+
+
+def _speech(transcript: list[Json]) -> Iterator[f.Said]:
+    """Only an entry's start is given, in whole seconds, so it is put in the middle of that second."""
+    for entry in transcript:
+        if entry.get("message") and (time := entry.get("time_in_call_secs")) is not None:
+            yield f.Said(f.word(entry.get("role")) == "user", (f.number(time) or 0) * 1000 + 500, None)
 
 
 def _turns(transcript: list[Json], seconds: float) -> Iterator[Fact]:

@@ -78,7 +78,9 @@ def _ended(call: Json, status: str, started: float | None) -> Iterator[Fact]:
 
     latencies = f.items(f.obj(call, "latency", "e2e").get("values"))
     transcript = _history(call, "transcript_with_tool_calls") or _history(call, "transcript_object")
-    yield from f.turns(latencies, list(_speech(transcript)), end - started if started and end else None)
+    speech = list(_speech(transcript))
+    yield from f.turns(latencies, speech, end - started if started and end else None)
+    yield f.spoken(speech, started)
     if reason == "inactivity":  # either side may be the one that fell silent
         yield Fact("unmeasured")
 

@@ -8,12 +8,15 @@ import logging
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
+from uuid import uuid4
 
 from pydantic_core import to_json
 
 from ..core.errors import InputError
+from ..core.events import MAX_LABEL
 from ..effects.errors import EffectError
 from ..runtime import join
+from ..tracing.call import Call
 from ..tracing.processor import SCOPE
 from .hosted import facts as f
 from .hosted import signatures
@@ -78,7 +81,7 @@ def read(payload: Json) -> Notice:
         facts.append(Fact("unmeasured"))
     elif kind in ("tool-calls", "function-call"):
         facts += [f.tool(name, request_id) for request_id, name, _ in _requests(message)]
-        facts += _spoken(_history(message))
+        facts += _began(_speech(_history(message)))
     return Notice(f.identifier(call.get("id")), facts)
 
 
@@ -94,9 +97,9 @@ def _speech(history: list[Json]) -> list[f.Said]:
     ]
 
 
-def _spoken(history: list[Json]) -> Iterator[Fact]:
+def _began(speech: list[f.Said]) -> Iterator[Fact]:
     """Old reports have no `startedAt`."""
-    if speech := _speech(history):
+    if speech:
         yield Fact("status", "in-progress", speech[0].start_ms)
 
 
@@ -120,11 +123,13 @@ def _report(report: Json, end: float | None) -> Iterator[Fact]:
     yield from _ending(reason, end)
     if started := f.when(report.get("startedAt")):
         yield Fact("status", "in-progress", started)
-    yield from _spoken(history)
+    speech = _speech(history)
+    yield from _began(speech)
 
     # The averages are 0 where nothing was measured, and gaps between messages are often negative: neither is used.
     timed = f.items(f.obj(artifact, "performanceMetrics").get("turnLatencies"))
-    yield from f.turns([f.obj(entry).get("turnLatency") for entry in timed], _speech(history), end)
+    yield from f.turns([f.obj(entry).get("turnLatency") for entry in timed], speech, end)
+    yield Fact("speech", tuple(speech))
 
     legs = f.objects(artifact.get("transfers"))
     for index, leg in enumerate(legs, 1):  # the reason is about the last leg, so they share a name
@@ -175,22 +180,36 @@ async def answer(payload: Json | bytes | str, tools: Mapping[str, Callable[..., 
     if (call_id := f.identifier(f.obj(message, "call").get("id"))) is None:
         raise InputError("the tool-calls message names no call")
     results = []
-    async with join(call_id):
+    async with join(call_id) as call:
         for request_id, name, arguments in _requests(message):
-            key, value = await _run(tools.get(name), arguments)
+            key, value = "error", "There is no such tool."
+            if name in tools:
+                key, value = await _serve(call, request_id, name, tools[name], arguments)
             text = value if isinstance(value, str) else to_json(value, serialize_unknown=True).decode()
             results.append({"toolCallId": request_id, "name": name, key: " ".join(text.splitlines())})
     return {"results": results}
 
 
-async def _run(tool: Callable[..., Any] | None, arguments: Any) -> tuple[str, Any]:
-    if tool is None:
-        return "error", "There is no such tool."
+async def _serve(call: Call, request_id: Any, name: str, tool: Callable[..., Any], arguments: Any) -> tuple[str, Any]:
+    """Notes the request under its own id, so that one which Vapi sends again cannot stand in for another."""
+    fitted, request = _fit(tool, arguments), f"{call.id} {request_id or uuid4()}"[:MAX_LABEL]
+    call.record("tool.attempted", operation_id=request, action=(f.REQUEST + name)[:MAX_LABEL], read_only=True)
+    call.record("tool.returned", operation_id=request, response="rejected" if fitted is None else "ok")
+    if fitted is None:
+        return "error", "Nothing was done, because the arguments do not fit the tool."
+    return await _run(tool, fitted)
+
+
+def _fit(tool: Callable[..., Any], given: Any) -> Json | None:
     try:
-        arguments = (json.loads(arguments or "{}") if isinstance(arguments, str) else arguments) or {}
+        arguments = (json.loads(given or "{}") if isinstance(given, str) else given) or {}
         inspect.signature(tool).bind(**arguments)
     except (TypeError, ValueError, RecursionError):
-        return "error", "Nothing was done, because the arguments do not fit the tool."
+        return None
+    return arguments
+
+
+async def _run(tool: Callable[..., Any], arguments: Json) -> tuple[str, Any]:
     try:
         result = tool(**arguments) if inspect.iscoroutinefunction(tool) else await asyncio.to_thread(tool, **arguments)
         return "result", await result if inspect.isawaitable(result) else result

@@ -35,6 +35,7 @@ def from_facts(key: Key, call_id: str, facts: Iterable[Fact]) -> Piece:
     safe = {
         fact._replace(ref=key.digest("reference", fact.ref)) if fact.kind in ("tool", "transfer") else fact
         for fact in facts
+        if fact.kind != "speech"  # recordings are read elsewhere
     }
     stage: Any = next((kind for kind in ("ended", "final") if Fact(kind) in safe), "open")
     times = [fact.t_ms for fact in safe if fact.t_ms]

@@ -9,9 +9,11 @@ import soundfile
 
 import otel_callreceipt as cr
 from otel_callreceipt.core.stream import Stream
+from otel_callreceipt.integrations import elevenlabs, retell, vapi
 from otel_callreceipt.integrations.audio import recording
 from otel_callreceipt.integrations.audio.recording import read_recording
-from tests.audio.voices import REPLY, say, track
+from tests.audio.voices import PHRASES, REPLY, say, track
+from tests.providers import payloads as p
 
 EPOCH = 1_790_000_000_000
 
@@ -208,3 +210,49 @@ def test_turns_that_the_provider_timed_and_the_audio_lacks_are_not_passed():
     audio = np.stack([asked, track(11, 8000, [(0.2, say(REPLY))], 10, seed=1)], axis=1)
     gates = judged(save(audio), record=record())["gates"]
     assert gates["turn_timing"] == gates["interruption"] == {"status": "unknown", "reason": "not_observed"}
+
+
+def dialogue():
+    """Five turns, as audio and as (whether the caller spoke, start, stop) in seconds."""
+    texts = [text for turn in zip(PHRASES[:5], [REPLY, *PHRASES[5:], REPLY], strict=True) for text in turn]
+    said, clips, at = [], ([], []), 0.5
+    for number, text in enumerate(texts):
+        clips[number % 2].append((at, clip := say(text, voice="en-gb" if number % 2 else "en-us")))
+        said.append((number % 2 == 0, at, at + len(clip) / 8000))
+        at = said[-1][2] + 0.8
+    return np.stack([track(at, 8000, each, 10, seed=seed) for seed, each in enumerate(clips)], axis=1), said
+
+
+def transcribed(provider, said):
+    """A provider's record in which each party speaks at these times."""
+    end, kind = said[-1][2] + 0.8, provider.__name__.rpartition(".")[2]
+    if kind == "vapi":
+        times = [{"role": "user" if user else "bot", "time": p.START + 1000 * start} for user, start, _ in said]
+        messages = [each | {"endTime": p.START + 1000 * stop} for each, (*_, stop) in zip(times, said, strict=True)]
+        return p.vapi_report(artifact={"messages": messages}, endedAt=p.iso(p.START + 1000 * end))
+    roles = [({"role": "user" if user else "agent"}, start, stop) for user, start, stop in said]
+    if kind == "retell":
+        entries = [role | {"words": [{"start": start, "end": stop}]} for role, start, stop in roles]
+        return p.retell(transcript_with_tool_calls=entries, end_timestamp=p.START + 1000 * end)
+    entries = [role | {"message": "SECRET", "time_in_call_secs": int(start)} for role, start, _ in roles]
+    return p.elevenlabs(turns=(), more=entries, call_duration_secs=int(end))
+
+
+@pytest.mark.parametrize("provider", [vapi, retell, elevenlabs])
+def test_channels_that_the_record_shows_to_be_swapped_are_refused_whatever_the_offset(provider):
+    audio, said = dialogue()
+    (told,) = provider.translate(transcribed(provider, said))
+    right, swapped = save(audio), save(audio[:, ::-1], name="swapped.wav")
+    for offset_ms in (0, -2500, 2500):  # by a turn or so, which puts each party's speech on the other's
+        assert judged(right, record=told, offset_ms=offset_ms)["response_ms"] == pytest.approx([800] * 5, abs=60)
+        with pytest.raises(cr.InputError, match="Give --caller-channel 1 --agent-channel 0"):
+            read_recording(swapped, record=told, offset_ms=offset_ms)
+    assert judged(swapped, record=told, caller_channel=1) == judged(right, record=told)
+    with pytest.raises(cr.InputError, match="Give --caller-channel 0 --agent-channel 1"):
+        read_recording(right, record=told, caller_channel=1)
+
+
+def test_a_record_of_events_shows_a_swap_too():
+    audio = dialogue()[0]
+    with pytest.raises(cr.InputError, match="channel 0 is the agent and channel 1 the caller"):
+        read_recording(save(audio[:, ::-1], name="swapped.wav"), record=read_recording(save(audio)))

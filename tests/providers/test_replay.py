@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 import otel_callreceipt as cr
 from otel_callreceipt.cli import main
-from otel_callreceipt.integrations import retell
+from otel_callreceipt.integrations import retell, vapi
 from tests.providers import payloads as p
 
 
@@ -105,6 +105,28 @@ def test_the_tools_spans_and_a_late_outcome_complete_a_providers_record(booked):
     assert replay(*arguments)[0]["gates"]["tool_effect"]["status"] == "unknown"
     saved("call.json", p.retell(call="another"))
     assert "none of these calls" in run("replay", *arguments).stderr
+
+
+@pytest.mark.parametrize(
+    ("deliveries", "status"),
+    [
+        ([(1, {}), (2, {})], "pass"),
+        ([(1, {}), (1, {}), (2, {})], "pass"),
+        ([(1, {}), (1, {})], "unknown"),  # Vapi sent the first again, and the second never came
+        ([(1, {"unfit": 1}), (2, {})], "pass"),  # the endpoint knows that the first did nothing
+        ([(1, {"unfit": 1}), (1, {"unfit": 1})], "unknown"),
+    ],
+)
+async def test_each_of_vapis_requests_is_accounted_for_by_itself(monkeypatch, deliveries, status):
+    monkeypatch.setenv("CALLRECEIPT_LEDGER", "ledger.sqlite3")
+    monkeypatch.setenv("CALLRECEIPT_FILE", "spans.jsonl")
+    for number, arguments in deliveries:
+        request = p.vapi_request("book_slot", f"request-{number}", **arguments)
+        await vapi.answer(p.vapi("tool-calls", toolCallList=[request]), {"book_slot": book_slot})
+    cr.shutdown()
+    (call,) = replay(saved("f", p.vapi_report(tools=["book_slot"] * 2)), "--from", "vapi", "--spans", "spans.jsonl")
+    assert call["gates"]["tool_effect"]["status"] == status
+    assert "request-1" not in Path("spans.jsonl").read_text()
 
 
 @pytest.mark.parametrize(("word", "code"), [("--verified", 0), ("--refuted", 1)])

@@ -19,6 +19,8 @@ import soundfile
 from ...core.errors import InputError
 from ...core.events import KINDS, TERMINAL, Event, in_order, parse_events
 from ...core.stream import Stream
+from ..hosted.story import Told
+from .channels import are_swapped
 from .detector import Edge, SpeechDetector
 from .live import AUDIO_GATES, NOTICE_SECONDS, near_speech
 from .refine import is_cut
@@ -49,13 +51,14 @@ def read_recording(
     try:
         with ExitStack() as stack:
             audio = stack.enter_context(_OnePass(source := _open(path, stack)))
-            heard = _detect(audio, *_channels(audio, caller_channel, agent_channel))
+            channels = _channels(audio, caller_channel, agent_channel)
+            heard = _detect(audio, *channels)
             if not _was_read_whole(audio, source, heard.length):
                 raise InputError(
                     f"the audio that can be read ends at {heard.length:.1f} s, which does not fit the file's header "
                     "or size. Download it again, or convert it to WAV or FLAC"
                 )
-        return _alone(Path(path).stem, heard) if record is None else _merge(record, heard, offset_ms or 0)
+        return _alone(Path(path).stem, heard) if record is None else _merge(record, heard, offset_ms or 0, *channels)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except OSError as error:
@@ -179,7 +182,7 @@ def _alone(name: str, heard: _Heard) -> Stream:
     return Stream(name, parse_events(events))
 
 
-def _merge(record: Stream, heard: _Heard, offset_ms: float) -> Stream:
+def _merge(record: Stream, heard: _Heard, offset_ms: float, caller: int, agent: int) -> Stream:
     """Put the audio on the record's clock. Every response and stop time still lies within the recording alone."""
     connected = [event["t_ms"] for event in record.events if event.get("status") == "in-progress"]
     if not connected:
@@ -197,6 +200,12 @@ def _merge(record: Stream, heard: _Heard, offset_ms: float) -> Stream:
     events = heard.events(
         origin, [(e["t_ms"] - origin) / 1000 for e in record.events if e["type"] == "user.interrupted"]
     )
+    told = in_order([*record.events, *(record.rough_edges() if isinstance(record, Told) else ())])
+    if are_swapped(events, told, origin, end):
+        raise InputError(
+            f"by the provider's record, channel {caller} is the agent and channel {agent} the caller. "
+            f"Give --caller-channel {agent} --agent-channel {caller}"
+        )
     partial = offset_ms > _SLACK_MS or min(ends + transfers, default=end) - end > _SLACK_MS
     # Providers count turns in their own ways, so only a wide difference shows that the audio lacks some.
     if partial or sum(event["type"] == "turn.reported" for event in record.events) > 2 * heard.replies():

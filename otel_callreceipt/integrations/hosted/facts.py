@@ -1,6 +1,6 @@
 """The facts that a provider's payload can hold, and forgiving readers for the fields that they come from."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from itertools import pairwise
@@ -14,6 +14,10 @@ from ...core.table import fold
 Json = Mapping[str, Any]
 LABEL_PREFIX = "callreceipt_"
 YEAR_2001_MS = 1e12
+Kind = Literal[
+    "status", "answered", "turn", "unmeasured", "speech", "tool", "history", "transfer", "ended", "final", "label"
+]
+REQUEST = "request "  # and a tool's name: the span of one delivery of a provider's request to the tool's endpoint
 _DAY_MS = 86_400_000
 _LEFT_WAITING_MS = 4000
 
@@ -24,6 +28,7 @@ class Fact(NamedTuple):
     answered: `value` says who answered.
     turn: `value` is the provider's latency, in ms, for the turn numbered `ref`.
     unmeasured: The caller waited at least once without the provider timing it.
+    speech: `value` is the transcript's `Said` entries, in ms since 1970. They only tell a recording's channels apart.
     tool: The model asked for the tool `value`, in the request `ref`.
     history: The call's `tool` facts are all there are.
     transfer: The leg `ref` is `started`, `connected` (to anyone), `human`, `machine` or `failed`.
@@ -32,7 +37,7 @@ class Fact(NamedTuple):
     label: `value` is the call's `workflow`, `run` or `tag_<name>`, as `ref` says.
     """
 
-    kind: Literal["status", "answered", "turn", "unmeasured", "tool", "history", "transfer", "ended", "final", "label"]
+    kind: Kind
     value: Any = None
     t_ms: float | None = None  # since 1970
     ref: str = ""
@@ -118,6 +123,14 @@ def turns(latencies: Sequence[object], speech: Sequence[Said], end_ms: float | N
     left_waiting = speech and speech[-1].by_caller and silence_ms > _LEFT_WAITING_MS
     if waits > len(latencies) or left_waiting:
         yield Fact("unmeasured")
+
+
+def spoken(speech: Iterable[Said], origin_ms: float | None = 0) -> Fact:
+    """`origin_ms` is the time from which the entries count. Without it they cannot be placed."""
+    if origin_ms is None:
+        return Fact("speech", ())
+    placed = (Said(who, origin_ms + start, stop and origin_ms + stop) for who, start, stop in speech if start)
+    return Fact("speech", tuple(placed))
 
 
 def tool(name: object, request_id: object) -> Fact:

@@ -1,15 +1,16 @@
 """One call's facts, and what its own processes recorded, as one stream of events."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any, cast
 
 from ...core.events import TERMINAL, Event, Gate, in_order
 from ...core.stream import MAX_TAGS, Stream
 from ...effects.entry import Entry
 from ...tracing import attributes as attr
-from .facts import Fact, tool
+from .facts import REQUEST, Fact, Said, tool
 
 TICK = 0.001  # the least difference between two times, in ms
 # Where facts disagree, the earliest in each list stands.
@@ -29,6 +30,21 @@ class Known:
     read_only: Collection[str] = ()  # tools that change nothing
 
 
+@dataclass(slots=True)
+class Told(Stream):
+    """A provider's account of a call."""
+
+    speech: Sequence[Said] = ()
+
+    def rough_edges(self) -> Iterator[Event]:
+        """Too rough to judge. An entry with no end lasts until the next begins."""
+        for (by_caller, start, stop), following in zip_longest(self.speech, self.speech[1:]):
+            party = "user.speech" if by_caller else "assistant.audio"
+            if start and (stop := stop or (following and following.start_ms)) and stop > start:
+                yield {"t_ms": start, "type": f"{party}.started"}
+                yield {"t_ms": stop, "type": f"{party}.stopped"}
+
+
 def ledger_events(entries: Iterable[Entry], pseudonym: str) -> list[Event]:
     """Exact duplicates of the events in the tools' spans, which a process that died never sent."""
     notes = (note for entry in entries for note in entry.notes if note[0] == pseudonym)
@@ -43,7 +59,8 @@ def tell(call_id: str, facts: Iterable[Fact], known: Known | None = None, anchor
     story.transfer()
     story.timing()
     story.tools()
-    return labelled(Stream(call_id, in_order(story.known + story.events)), story.facts["label"])
+    speech = max((fact.value for fact in story.facts["speech"]), key=len, default=())
+    return labelled(Told(call_id, in_order(story.known + story.events), speech=speech), story.facts["label"])
 
 
 def labelled(stream: Stream, facts: Iterable[Fact]) -> Stream:
@@ -141,7 +158,23 @@ class _Story:
         read_only = {*self.read_only, *(event["action"] for event in self.known if event.get("read_only"))}
         requests = (event for event in self.known if event["type"] in ("tool.attempted", "tool.replayed"))
         seen = Counter(tool(actions.get(event["operation_id"]), None).value for event in requests)
-        unseen = set(Counter(fact.value for fact in self.facts["tool"]) - seen)
+        seen.update(self._deliveries(actions))
+        unseen = set(Counter(fact.value for fact in self.facts["tool"]) - +seen)
         unseen -= {tool(name, None).value for name in read_only}
         if unseen or not (self.facts["history"] or self.owned or self.unreached):
             self.missing("tool_effect")
+
+    def _deliveries(self, actions: dict[str, str]) -> Counter[str]:
+        """By tool: how many more requests its endpoint took than the tool ran for.
+
+        One that was turned away never reached the tool. One that came again reached it again, and is still one.
+        """
+        more, met = Counter[str](), set[str]()
+        for event in self.known:
+            if (action := actions.get(request := event.get("operation_id", ""), "")).startswith(REQUEST):
+                name = tool(action.removeprefix(REQUEST), None).value
+                more[name] += event.get("response") == "rejected"
+                if event["type"] == "tool.attempted":
+                    more[name] -= request in met
+                    met.add(request)
+        return more
