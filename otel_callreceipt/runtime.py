@@ -5,8 +5,8 @@ import logging
 import os
 import secrets
 import threading
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractContextManager, ExitStack
 from difflib import get_close_matches
 from functools import lru_cache, partial
 from typing import Any
@@ -16,7 +16,7 @@ from opentelemetry.metrics import MeterProvider
 from opentelemetry.sdk.trace.export import SpanExporter
 from opentelemetry.trace import TracerProvider
 
-from .core.errors import CallReceiptError, ConfigError, InputError
+from .core.errors import ConfigError, InputError
 from .core.policy import Policy
 from .core.settings import Settings, load_settings
 from .core.stream import parse_labels
@@ -105,6 +105,12 @@ def configure(
     global _chosen_ledger
     if not (isinstance(close_timeout, int | float) and close_timeout > 0):
         raise ConfigError("close_timeout= must be a number of seconds above 0")
+    if not isinstance(file, str | os.PathLike | None):
+        raise ConfigError("file= must be a path")
+    if not isinstance(ledger, Ledger | str | os.PathLike | None):
+        raise ConfigError("ledger= must be a path, a PostgreSQL URL or a Ledger")
+    if not isinstance(meter_provider, MeterProvider | None):
+        raise ConfigError("meter_provider= must be an OpenTelemetry MeterProvider")
     try:
         settings = _settings(policy)
     except InputError as error:
@@ -140,7 +146,7 @@ def current() -> Runtime:
             try:
                 if _current is None:
                     configure(ledger=_chosen_ledger)
-            except CallReceiptError as error:
+            except Exception as error:
                 log.error("Set-up failed, so receipts are unknown and side effects are refused: %s", error)
                 install(Runtime(Settings(), str(error), Destinations(environment=False), Clock(), 1))
     assert _current
@@ -255,13 +261,14 @@ def entrypoint(
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError("@entrypoint cannot go on a generator; use `with call(...)` inside it")
         signature = inspect.signature(function)
-        literal = isinstance(id, str) and not (signature.parameters and id.isidentifier())
-        read_id = (lambda bound: id) if literal else selector(id, signature, "id")
+        read_id = selector(id, signature, "id")
 
         def start(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
             raw: Any = None
-            with suppress(Exception):  # `call` reports the missing id; the function reports its own bad arguments
+            try:
                 raw = read_id(bind(signature, args, kwargs))
+            except Exception as error:
+                log.error("@entrypoint could not read the call's id from the arguments: %s", type(error).__name__)
             return call(raw, workflow=workflow, policy=policy, tags=tags)
 
         async def awaiting(*args: Any, **kwargs: Any) -> Any:
@@ -269,12 +276,23 @@ def entrypoint(
                 return await function(*args, **kwargs)
 
         def blocking(*args: Any, **kwargs: Any) -> Any:
-            with start(args, kwargs):
-                return function(*args, **kwargs)
+            with ExitStack() as block:
+                started = block.enter_context(start(args, kwargs))
+                result = function(*args, **kwargs)
+                if not inspect.iscoroutine(result):
+                    return result
+                block.pop_all()  # a sync decorator around an async function: the call is yet to come
+            started.deactivate()
+            return _within(started, result)
 
         return awaiting if inspect.iscoroutinefunction(function) else blocking
 
     return lambda target: decorate(target, "entrypoint", wrap)
+
+
+async def _within(started: Call, rest: Awaitable[Any]) -> Any:
+    async with started:
+        return await rest
 
 
 def read_key(ledger: Path | None = None) -> Key:

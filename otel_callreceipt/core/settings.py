@@ -39,7 +39,15 @@ def load_settings(path: str | os.PathLike[str] | None = None) -> Settings:
         if document is None:
             raise InputError(f"{path}: no [tool.callreceipt] table")
         return _parse(document, str(path))
-    here = Path.cwd()
+    try:
+        return _nearest(Path.cwd())
+    except OSError as error:
+        raise InputError(
+            f"the working directory cannot be searched for settings ({error.strerror}); set CALLRECEIPT_POLICY"
+        ) from None
+
+
+def _nearest(here: Path) -> Settings:
     for folder in (here, *here.parents):
         for candidate in (folder / "callreceipt.toml", folder / "pyproject.toml"):
             if candidate.is_file() and (document := _read(candidate)) is not None:

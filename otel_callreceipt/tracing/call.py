@@ -2,14 +2,16 @@
 
 import asyncio
 import logging
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 from ..core.errors import InputError
 from ..core.events import GATES, KINDS, TERMINAL, AnsweredBy, Basis, CallStatus, Gate, parse_events
+from ..core.receipt import Receipt
 from .checks import MAX_WITHIN, Check
 from .codec import Fields
 from .hub import MAX_CALL_SECONDS
@@ -47,7 +49,8 @@ class Call(Lifetime):
     is logged and leaves its gate `unknown`.
     """
 
-    _outer: "Call | None" = None
+    _outer: "weakref.ref[Call] | None" = None  # weak, or a worker's calls would keep each other for ever
+    _until_close = False  # whether `close`, rather than the end of a block, undoes `activate`
 
     def status(self, status: CallStatus, *, answered_by: AnsweredBy | None = None, at: float | None = None) -> None:
         """The carrier's status. The first terminal one stands, whichever way the call is later closed."""
@@ -68,6 +71,9 @@ class Call(Lifetime):
             self.record("outcome.verified", name="transfer", at=at)
         elif answered_by in ("voicemail", "ivr", "fax"):
             self.record("outcome.refuted", name="transfer", at=at)
+        elif answered_by not in (None, "unknown"):
+            log.error("transferred() needs answered_by= to be one of %s", ", ".join(get_args(AnsweredBy)))
+            self.record("outcome.unchecked", name="transfer", at=at)
 
     def no_outcome(self) -> None:
         """Nothing was promised. Ignored once a side effect is confirmed or the call is transferred."""
@@ -169,19 +175,36 @@ class Call(Lifetime):
             self.trace.end(draft, self.now_ns())
 
     def activate(self) -> Self:
-        """Make this the current call in this context, and in tasks started from it, without `with`."""
-        self._outer, self.home = active.get(), self.home or running_loop()
-        active.set(self)
-        return self
+        """Make this the current call in this context until `close`, and in tasks started from it, without `with`."""
+        self._until_close = self._until_close or active.get() is not self
+        return self.__enter__()
+
+    def deactivate(self) -> None:
+        """Make the earlier call current again in this context. This one stays open."""
+        if active.get() is self:
+            active.set(self._outer() if self._outer else None)
+
+    def close(self, status: CallStatus = "completed", *, at: float | None = None) -> Receipt | None:
+        """End the call without `with`. `status` counts only if no terminal one was given.
+
+        Off an event loop this waits for the receipt. On one it returns at once: `await closed()` gives the receipt.
+        """
+        self._begin_closing(status, at, None)
+        if self._until_close:  # or this thread's next job would make its side effects in this caller's name
+            self.deactivate()
+        self._wait_if_free()
+        return self.receipt
 
     def _leave(self, error: type[BaseException] | None) -> None:
-        if active.get() is self:
-            active.set(self._outer)
-        self._outer = None
+        self.deactivate()
         self._begin_closing("failed" if error else "completed", None, error.__qualname__ if error else None)
 
     def __enter__(self) -> Self:
-        return self.activate()
+        if (outer := active.get()) is not self:
+            self._outer = weakref.ref(outer) if outer else None
+        self.home = self.home or running_loop()
+        active.set(self)
+        return self
 
     def __exit__(self, error: type[BaseException] | None, value: object, traceback: TracebackType | None) -> None:
         self._leave(error)
@@ -189,7 +212,7 @@ class Call(Lifetime):
             self._wait_if_free()
 
     async def __aenter__(self) -> Self:
-        return self.activate()
+        return self.__enter__()
 
     async def __aexit__(
         self, error: type[BaseException] | None, value: object, traceback: TracebackType | None

@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
@@ -40,7 +41,7 @@ class Destinations:
 
     def open(self) -> list[Outlet]:
         """Raises ConfigError if a destination cannot work."""
-        if self.exporter is not None and not hasattr(self.exporter, "export"):
+        if self.exporter is not None and (isinstance(self.exporter, type) or not hasattr(self.exporter, "export")):
             raise ConfigError("exporter= must be an OpenTelemetry SpanExporter; for a path, use file=")
         if self.tracer_provider is not None and _sdk_provider(self.tracer_provider) is None:
             raise ConfigError("tracer_provider= must be an OpenTelemetry SDK TracerProvider that is set up already")
@@ -104,6 +105,16 @@ def otlp_protocol(signal: str) -> str:
     return protocol
 
 
+@contextmanager
+def reading_variables(signal: str) -> Iterator[None]:
+    """Goes around a part of OpenTelemetry that reads `OTEL_*` variables, and has its own errors for bad ones."""
+    try:
+        yield
+    except Exception as error:
+        cause = " ".join(str(error).split()) or type(error).__name__
+        raise ConfigError(f"{signal} cannot be exported ({cause}); check the OTEL_* variables") from None
+
+
 def exporters_from_environment() -> dict[str, SpanExporter]:
     names = _setting("OTEL_TRACES_EXPORTER").lower() or ("otlp" if _endpoint("TRACES") else "")
     exporters: dict[str, SpanExporter] = {}
@@ -112,7 +123,8 @@ def exporters_from_environment() -> dict[str, SpanExporter]:
     if "otlp" in names:
         package = "grpc" if otlp_protocol("TRACES") == "grpc" else "http"
         module = import_module(f"opentelemetry.exporter.otlp.proto.{package}.trace_exporter")
-        exporters["the OTLP endpoint"] = module.OTLPSpanExporter()
+        with reading_variables("traces"):
+            exporters["the OTLP endpoint"] = module.OTLPSpanExporter()
     return exporters
 
 

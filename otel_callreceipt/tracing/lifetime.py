@@ -51,7 +51,7 @@ class Lifetime:
         self._lock = threading.RLock()  # guards all below
         self._sounds: dict[str, tuple[Fields, set[object]]] = {}  # by party: its stop event and its open blocks
         self._checks: dict[str, Check] = {}
-        self._ended = self._closing = self._finishing = False
+        self._ended = self._closing = self._settling = self._finishing = False
         self._error_type: str | None = None
 
         self.trace = Trace(pseudonym, new_source("live" if self.owner else "join"), self._emit)
@@ -98,15 +98,6 @@ class Lifetime:
             self._ended = self._ended or terminal
             while self._sounds:
                 self.trace.add(self._sounds.popitem()[1][0], ns)
-
-    def close(self, status: CallStatus = "completed", *, at: float | None = None) -> Receipt | None:
-        """End the call without `with`. `status` counts only if no terminal one was given.
-
-        Off an event loop this waits for the receipt. On one it returns at once: `await closed()` gives the receipt.
-        """
-        self._begin_closing(status, at, None)
-        self._wait_if_free()
-        return self.receipt
 
     async def closed(self) -> Receipt | None:
         """Wait until the call has closed, and give its receipt."""
@@ -164,8 +155,9 @@ class Lifetime:
         began, timeout = asyncio.get_running_loop().time(), self.hub.close_timeout
         try:
             if self.owner:
+                self._settling = True
                 await self.hub.settle(cast("Call", self), timeout * 0.75)
-            if checks := list(self._checks.items()):
+            while checks := list(self._checks.items()):  # a tool that ends meanwhile may promise more
                 async with asyncio.timeout_at(began + timeout + max(check.within for _, check in checks)):
                     await asyncio.gather(*(self._check(*item) for item in checks), return_exceptions=True)
         except TimeoutError:
@@ -208,6 +200,8 @@ class Lifetime:
                 self.trace.add({"type": "outcome.unchecked", "name": name}, self.next_ns(self.trace.latest_ns))
             source = self.trace.source
             if self.owner:
+                if not self._settling:  # shut down first, so nobody has looked for other processes' effects
+                    self.trace.add({"type": "evidence.missing", "gate": "tool_effect"}, self.next_ns())
                 self.trace.finish(self.now_ns(), self._error_type)
             else:
                 self.trace.leave(self.now_ns())

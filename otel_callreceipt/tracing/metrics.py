@@ -10,7 +10,7 @@ from opentelemetry.sdk.resources import Resource
 from ..core.receipt import Receipt
 from . import attributes as attr
 from .codec import Attributes
-from .destinations import otlp_protocol
+from .destinations import otlp_protocol, reading_variables
 from .processor import SCOPE
 
 MAX_WORKFLOWS = 100  # further ones are counted as "other"
@@ -32,10 +32,9 @@ class Metrics:
             from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
 
             package = "grpc" if otlp_protocol("METRICS") == "grpc" else "http"
-            exporter = import_module(
-                f"opentelemetry.exporter.otlp.proto.{package}.metric_exporter"
-            ).OTLPMetricExporter()
-            readers = [PeriodicExportingMetricReader(exporter)]
+            module = import_module(f"opentelemetry.exporter.otlp.proto.{package}.metric_exporter")
+            with reading_variables("metrics"):
+                readers = [PeriodicExportingMetricReader(module.OTLPMetricExporter())]
             provider = self._own = MeterProvider(readers, Resource.create(), shutdown_on_exit=False)
 
         meter = metrics.get_meter(SCOPE, meter_provider=provider)

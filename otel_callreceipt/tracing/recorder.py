@@ -71,9 +71,13 @@ class Recorder:
 
     @cached_property
     def _tracer(self) -> trace.Tracer:
-        limits = SpanLimits(
-            max_span_attributes=_NO_LIMIT,
+        limits = SpanLimits(  # every one, since the SDK reads the rest from the environment and raises on a bad value
+            max_attributes=_NO_LIMIT,
+            max_events=_NO_LIMIT,
             max_links=1,
+            max_span_attributes=_NO_LIMIT,
+            max_event_attributes=_NO_LIMIT,
+            max_link_attributes=_NO_LIMIT,
             max_attribute_length=_NO_LIMIT,
             max_span_attribute_length=_NO_LIMIT,
         )

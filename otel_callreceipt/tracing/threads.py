@@ -5,7 +5,7 @@ import contextvars
 import inspect
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -51,10 +51,34 @@ async def ask(function: Callable[..., Any], *args: Any, home: asyncio.AbstractEv
     if inspect.iscoroutinefunction(function):
         result = function(*args)
     else:
-        result = await asyncio.wrap_future(in_thread(function, *args))
+        result = await _answer_of(in_thread(function, *args))
     while inspect.isawaitable(result):
-        result = await (result if home is running_loop() else asyncio.wrap_future(elsewhere(result, home)))
+        result = await (result if home is running_loop() else _answer_of(elsewhere(result, home)))
     return result
+
+
+async def _answer_of(work: Future[T]) -> T:
+    """Await a user's function that runs on another thread. Whatever it raises arrives as an ordinary exception.
+
+    As they are, `SystemExit` would end this loop, `StopIteration` would never arrive, and a cancellation would
+    pass for this task's own. Each is replaced by an exception of the same name, since only names are recorded.
+    """
+
+    def answer() -> T:
+        try:
+            return work.result()
+        except BaseException as error:
+            if isinstance(error, Exception) and not isinstance(error, StopIteration | CancelledError):
+                raise
+            raise type(type(error).__name__, (Exception,), {})() from None
+
+    relay: Future[T] = Future()
+    work.add_done_callback(lambda _: fulfil(relay, answer))
+    try:
+        return await asyncio.wrap_future(relay)
+    finally:
+        relay.cancel()
+        work.cancel()
 
 
 class BackgroundLoop:

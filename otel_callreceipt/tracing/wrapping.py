@@ -46,7 +46,10 @@ def selector(
     """
     if isinstance(choice, str):
         if choice not in signature.parameters:
-            raise TypeError(f"{option}={choice!r} names no parameter; there are: {', '.join(signature.parameters)}")
+            raise TypeError(
+                f"{option}={choice!r} names no parameter; there are: {', '.join(signature.parameters) or 'none'}. "
+                "For anything else, give a function of the arguments"
+            )
         return lambda bound: bound.arguments[choice]
     if not callable(choice):
         raise TypeError(f"{option}= must be a parameter's name or a function of the arguments")

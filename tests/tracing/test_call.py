@@ -1,13 +1,17 @@
 import asyncio
+import gc
+import sys
 import threading
 import time
+import weakref
+from functools import wraps
 from pathlib import Path
 
 import pytest
 
 import otel_callreceipt as cr
 from otel_callreceipt.core.events import GATES
-from otel_callreceipt.tracing import hub, trace
+from otel_callreceipt.tracing import hub, threads, trace
 from tests.tracing.agents import converse
 
 
@@ -133,6 +137,53 @@ def test_only_a_boolean_settles_an_outcome(callreceipt, verify, expected):
     assert call.receipt.gates["outcome"][:2] == expected
 
 
+async def exits():
+    sys.exit(1)
+
+
+async def cancels_itself():
+    raise asyncio.CancelledError
+
+
+@pytest.mark.parametrize(
+    ("verify", "name"),
+    [
+        (sys.exit, "SystemExit"),
+        (exits, "SystemExit"),
+        (lambda: next(iter(())), "StopIteration"),
+        (cancels_itself, "CancelledError"),
+    ],
+)
+def test_a_check_that_raises_what_a_loop_cannot_carry_is_tried_again_and_holds_up_no_call(callreceipt, verify, name):
+    tries = []
+
+    async def place_calls():  # on a loop, so that a call that never closes fails the test and does not hang it
+        for call in calls:
+            call.close()
+
+    calls = [cr.call("broken"), cr.call("next")]
+    calls[0].expect("booked", verify=lambda: tries.append(1) or verify())
+    converse(calls[1])
+    asyncio.run(place_calls())
+    assert [receipt.gates["outcome"].reason for receipt in callreceipt.receipts] == ["check_failed", None]
+    [check] = [span for span in callreceipt.spans if span.name == "verify_outcome booked"]
+    assert check.attributes["error.type"] == name and len(tries) > 1
+
+
+def test_an_outcome_promised_while_another_is_being_checked_is_checked_too(callreceipt):
+    with cr.call("a") as call:
+        converse(call)
+        call.expect("booked", verify=lambda: call.expect("texted", verify=lambda: False) is None)
+    assert (call.receipt.gates["outcome"].reason, call.receipt.gates["outcome"].subject) == ("refuted", "texted")
+
+
+def test_a_call_that_is_shut_down_before_its_effects_are_looked_for_is_not_healthy(callreceipt):
+    converse(call := cr.call("a"))
+    call.hub.loop.stop()
+    call.hub.loop.stop = lambda: None
+    assert call.close().gates["tool_effect"].reason == "not_observed"
+
+
 @pytest.mark.parametrize(("within", "status"), [(30, "pass"), (10, "fail")])
 def test_a_record_that_appears_late_is_polled_for(callreceipt, within, status):
     with cr.call("a") as call:
@@ -164,7 +215,9 @@ def test_a_later_outcome_is_pending_and_late_evidence_gives_no_second_receipt(ca
     assert "verify_outcome booked" in names(callreceipt)
 
 
-@pytest.mark.parametrize(("who", "reason"), [("human", None), ("voicemail", "refuted"), (None, "not_verified")])
+@pytest.mark.parametrize(
+    ("who", "reason"), [("human", None), ("voicemail", "refuted"), (None, "not_verified"), ("person", "check_failed")]
+)
 def test_a_transfer_needs_proof_of_who_answered(callreceipt, who, reason):
     with cr.call("a") as call:
         converse(call)
@@ -271,6 +324,30 @@ def test_callbacks_only(callreceipt):
     assert call.close("failed").healthy and names(callreceipt).count("call_receipt") == 1
 
 
+def test_closing_an_activated_call_leaves_it_so_the_threads_next_job_is_not_in_its_name(callreceipt):
+    cr.call("a").activate().close()
+    assert cr.current_call() is None
+    with cr.call("outer") as outer:
+        cr.call("inner").activate().close()
+        outer.activate().close()
+        assert cr.current_call() is outer
+    assert cr.current_call() is None
+
+
+def test_a_worker_that_activates_one_call_after_another_keeps_none_of_the_earlier_ones():
+    cr.configure(file="spans.jsonl")
+    calls = []
+
+    def work():
+        for number in range(20):
+            calls.append(weakref.ref(cr.call(str(number)).activate()))
+            threads.in_thread(calls[-1]().close).result()  # the hang-up arrives on another thread
+        gc.collect()
+        return [call() for call in calls[:10]]
+
+    assert threads.in_thread(work).result() == [None] * 10
+
+
 async def test_entrypoint(callreceipt):
     @cr.entrypoint(id=lambda request: request["sid"], workflow="booking")
     async def handle(request, retries=0):
@@ -284,8 +361,30 @@ async def test_entrypoint(callreceipt):
     assert await handle({"sid": "a"}, retries=2) == 2
     assert await asyncio.to_thread(handle_sync, "a") == callreceipt.calls[0].id
     assert callreceipt.receipts[0].healthy
+
+
+@pytest.mark.parametrize(
+    ("id", "function"), [("call_sid", lambda sid: None), ("ctx.room.name", lambda ctx: None), ("sid", lambda: None)]
+)
+def test_entrypoint_never_gives_every_caller_the_same_id(id, function):
     with pytest.raises(TypeError, match="names no parameter"):
-        cr.entrypoint(id="call_sid")(lambda sid: None)
+        cr.entrypoint(id=id)(function)
+
+
+async def test_entrypoint_over_a_sync_decorator_lasts_until_the_coroutine_ends(callreceipt):
+    async def handle(sid):
+        converse(cr.current_call())
+        return sid
+
+    pending = cr.entrypoint(id="sid")(wraps(handle)(lambda sid: handle(sid)))("a")
+    assert cr.current_call() is None
+    assert await pending == "a" and callreceipt.receipt.healthy
+
+
+def test_entrypoint_says_why_it_found_no_id(callreceipt, caplog):
+    cr.entrypoint(id=lambda request: request["SECRET"])(lambda request: converse(cr.current_call()))({})
+    assert not callreceipt.receipt.healthy
+    assert "KeyError" in caplog.text and "SECRET" not in caplog.text
 
 
 def test_calls_that_never_end_are_closed_and_are_not_healthy(callreceipt, monkeypatch):

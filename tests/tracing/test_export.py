@@ -272,6 +272,9 @@ def test_metrics_go_over_otlp_only_when_asked(monkeypatch, setting):
     assert (b"callreceipt.receipts" in b"".join(received.metrics)) == bool(setting)
 
 
+GRPC = {"OTEL_EXPORTER_OTLP_PROTOCOL": "grpc", "OTEL_EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:0"}
+
+
 @pytest.mark.parametrize(
     ("options", "environment", "fix"),
     [
@@ -281,7 +284,18 @@ def test_metrics_go_over_otlp_only_when_asked(monkeypatch, setting):
         ({"ledger": "mysql://x"}, {}, "expected a path"),
         ({"ledger": "/dev/null/ledger"}, {}, "Point CALLRECEIPT_LEDGER"),
         ({"exporter": "spans.jsonl"}, {}, "use file="),
+        ({"exporter": InMemorySpanExporter}, {}, "must be an OpenTelemetry SpanExporter"),
+        ({"file": 3}, {}, "file= must be a path"),
+        ({"ledger": {}}, {}, "ledger= must be a path"),
         ({"tracer_provider": object()}, {}, "SDK TracerProvider"),
+        ({"meter_provider": object()}, {}, "must be an OpenTelemetry MeterProvider"),
+        ({}, GRPC | {"OTEL_EXPORTER_OTLP_TIMEOUT": "10s"}, "traces cannot be exported .*10s"),
+        ({}, GRPC | {"OTEL_EXPORTER_OTLP_COMPRESSION": "zstd"}, "traces cannot be exported .*zstd"),
+        (
+            {},
+            GRPC | {"OTEL_METRICS_EXPORTER": "otlp", "OTEL_METRIC_EXPORT_INTERVAL": "0"},
+            "metrics cannot be exported",
+        ),
         ({}, {"OTEL_EXPORTER_OTLP_ENDPOINT": "127.0.0.1:4318"}, "must begin with http"),
         ({}, {"OTEL_TRACES_EXPORTER": "otlp", "OTEL_EXPORTER_OTLP_PROTOCOL": "http/json"}, "grpc or http/protobuf"),
     ],
@@ -300,3 +314,21 @@ def test_bad_set_up_found_on_first_use_harms_no_call_and_proves_nothing(monkeypa
         with pytest.raises(cr.LedgerError, match=r"absent\.toml"):
             cr.effect("calendar", rejects=())(lambda: pytest.fail("sent"))()
     assert call.receipt.verdict == "insufficient_evidence"
+
+
+def test_a_working_directory_that_is_gone_harms_no_call(tmp_path, monkeypatch, caplog):
+    (folder := tmp_path / "old-release").mkdir()
+    monkeypatch.chdir(folder)
+    folder.rmdir()
+    with cr.call("a") as call:
+        converse(call)
+    assert call.receipt.verdict == "insufficient_evidence" and "set CALLRECEIPT_POLICY" in caplog.text
+
+
+@pytest.mark.parametrize("limit", ["", "SPAN_", "EVENT_", "LINK_"])
+def test_a_bad_span_limit_in_the_environment_loses_no_receipt(monkeypatch, limit):
+    monkeypatch.setenv(f"OTEL_{limit}ATTRIBUTE_COUNT_LIMIT", "none")
+    monkeypatch.setenv("OTEL_SPAN_EVENT_COUNT_LIMIT", "none")
+    with cr.call("a") as call:
+        converse(call)
+    assert call.receipt.healthy
