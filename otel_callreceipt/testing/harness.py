@@ -1,18 +1,24 @@
 """The library on a fake clock and a memory ledger, with everything that it records kept for a test to read."""
 
+import os
 from concurrent.futures import wait
+from unittest.mock import patch
 
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from .. import runtime
+from ..core.evaluate import judge
 from ..core.policy import Policy
 from ..core.receipt import Receipt
 from ..core.settings import Settings, load_settings
 from ..effects.ledger import Ledger
+from ..tracing import attributes as attr
 from ..tracing.call import Call, current_call
 from ..tracing.clock import FakeClock
+from ..tracing.codec import SpanData, attributes_of
 from ..tracing.destinations import Destinations
+from ..tracing.evidence import Evidence
 from ..tracing.threads import running_loop
 
 
@@ -27,9 +33,22 @@ class Harness:
         """Every call that was started, in order."""
         self._exporter = InMemorySpanExporter()
         destinations = Destinations(exporter=self._exporter, environment=False)
-        self._runtime = runtime.Runtime(load_settings(), self.ledger, destinations, self.clock, close_timeout=20)
-        self._runtime.hub.on_open = self.calls.append
+        with patch.dict(os.environ, OTEL_SDK_DISABLED="false"):  # test runs often set it, to keep their spans in
+            self._runtime = runtime.Runtime(load_settings(), self.ledger, destinations, self.clock, close_timeout=20)
+            assert self._runtime.hub.recorder.tracer  # made now, since the SDK reads the variable too
+        self._runtime.hub.on_open = self._opened
+        self._parts: dict[str, list[Call]] = {}  # by pseudonym: the call, and each join of it after its close
+        self._sources: list[str] = []  # one for each of `calls`
         runtime.install(self._runtime)
+
+    def _opened(self, call: Call) -> None:
+        parts = self._parts.setdefault(call.id, [])
+        if parts:  # the clock may not have moved, and what comes later must still count as later
+            call.next_ns(after=max(part.trace.latest_ns for part in parts))
+        parts.append(call)
+        if call.owner:
+            self.calls.append(call)
+            self._sources.append(call.trace.source)
 
     def use_policy(self, policy: Policy) -> None:
         """Judge later calls by this, in place of the project's settings."""
@@ -55,13 +74,30 @@ class Harness:
 
     @property
     def receipts(self) -> list[Receipt]:
-        """One for each call. Fails if a call has not closed."""
+        """One for each call, with any evidence that came after its close. Fails if a call has not closed."""
         __tracebackhide__ = True
         # On an event loop a closing call may need that loop, so waiting long could only time it out.
-        wait([call.finished for call in self.calls], 1 if running_loop() else 5)
+        closing = [part for parts in self._parts.values() for part in parts if part.owner or part.closing]
+        wait([part.finished for part in closing], 1 if running_loop() else 5)
         if waiting := [number for number, call in enumerate(self.calls, 1) if call.receipt is None]:
             raise AssertionError(f"call {waiting[0]} has no receipt yet: close it, or `await call.closed()`")
-        return [call.receipt for call in self.calls if call.receipt]
+        late = self._judged_again()
+        own = zip(self._sources, self.calls, strict=True)
+        return [late.get(source, call.receipt) for source, call in own if call.receipt]
+
+    def _judged_again(self) -> dict[str | None, Receipt]:
+        """By source, the calls with evidence that their own receipts have not seen, as `gate` would judge them."""
+        evidence = {pseudonym: Evidence(pseudonym) for pseudonym in self._parts}
+        for span in self.spans:
+            values = attributes_of(span)
+            if found := evidence.get(values[attr.CONVERSATION_ID]):
+                found.add(SpanData(span.name, "", span.start_time or 0, span.end_time or 0, values))
+        return {
+            source: judge(stream.events, stream.policy)
+            for each in evidence.values()
+            for source, (stream, _, added) in each.tellings().items()
+            if added and stream.policy
+        }
 
     @property
     def receipt(self) -> Receipt:

@@ -90,7 +90,7 @@ class Hub:
             if call.owner:
                 self._owned[call.id] = call
                 self._owned.move_to_end(call.id)
-                self.on_open(call)
+            self.on_open(call)
             crowded = len(self._open) > MAX_OPEN_CALLS
             oldest = next(iter(self._open))
         if crowded:

@@ -70,7 +70,7 @@ class Recorder:
         return origin(self.resource)
 
     @cached_property
-    def _tracer(self) -> trace.Tracer:
+    def tracer(self) -> trace.Tracer:
         limits = SpanLimits(  # every one, since the SDK reads the rest from the environment and raises on a bad value
             max_attributes=_NO_LIMIT,
             max_events=_NO_LIMIT,
@@ -149,7 +149,7 @@ class Recorder:
         self._ids.trace_id, self._ids.span_id = draft.trace.trace_id, draft.span_id
         parent = _context(draft.trace.trace_id, draft.parent_id)
         links = [trace.Link(draft.link)] if draft.link else ()
-        span = self._tracer.start_span(
+        span = self.tracer.start_span(
             draft.name, parent, attributes=draft.attributes(), links=links, start_time=draft.start_ns
         )
         if draft.error_type or (draft.end_event and draft.end_event.get("response", "ok") not in ("ok", "rejected")):

@@ -5,7 +5,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+import otel_callreceipt as cr
 from tests.core.calls import agent, caller, whole
+from tests.tracing.agents import converse
 
 
 def pytest_in_project():
@@ -52,3 +56,37 @@ def test_folders_of_cases_are_collected():
 
     Path("saved/calls.jsonl").write_text("{")
     assert "calls.jsonl: line 1, column 2" in pytest_in_project()
+
+
+@pytest.mark.parametrize(
+    ("promise", "found", "verdict"),
+    [({"later": True}, True, "healthy"), ({"verify": lambda: True}, False, "false_complete")],
+)
+def test_the_fixture_counts_evidence_that_comes_after_the_close(callreceipt, promise, found, verdict):
+    with cr.call("a") as call:
+        converse(call)
+        call.expect("refunded", **promise)
+    with cr.join("a") as joined:
+        joined.expect("refunded", verify=lambda: found, within=0)
+    assert callreceipt.receipt.verdict == verdict != call.receipt.verdict
+
+
+def test_the_fixture_sees_an_effect_that_was_sent_after_the_close(callreceipt):
+    @cr.effect("sms", rejects=())
+    def text():
+        raise TimeoutError
+
+    with cr.call("a") as call:
+        converse(call)
+    with cr.join("a"), pytest.raises(TimeoutError):
+        text()
+    with pytest.raises(AssertionError, match="uncertain_tool_effect"):
+        callreceipt.assert_healthy()
+
+
+def test_the_fixture_gives_receipts_where_the_sdk_is_disabled(monkeypatch, request):
+    monkeypatch.setenv("OTEL_SDK_DISABLED", "true")
+    harness = request.getfixturevalue("callreceipt")
+    with cr.call("a") as call:
+        converse(call)
+    assert harness.receipt.healthy
