@@ -295,11 +295,17 @@ async def _within(started: Call, rest: Awaitable[Any]) -> Any:
         return await rest
 
 
-def read_key(ledger: Path | None = None) -> Key:
-    """The key that makes pseudonyms: `CALLRECEIPT_SECRET`, or else the one kept in the ledger."""
+def read_key(ledger: Path | None = None, *, create: bool = True) -> Key:
+    """The key that makes pseudonyms: `CALLRECEIPT_SECRET`, or else the one kept in the ledger.
+
+    To match calls that exist already, turn `create` off: a new ledger's key would match none of them.
+    """
     if secret := os.environ.get("CALLRECEIPT_SECRET"):
         return Key(secret)
-    opened = Ledger(ledger, create=ledger is None)
+    try:
+        opened = Ledger(ledger, create=create and ledger is None)
+    except ConfigError as error:
+        raise ConfigError(f"{error}. The key must be the agent's: give its ledger, or set CALLRECEIPT_SECRET") from None
     opened.close()
     return opened.key
 

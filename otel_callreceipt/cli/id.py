@@ -11,6 +11,8 @@ def command(raw: tuple[str, ...], ledger: str | None) -> None:
 
     Search for it as callreceipt.call.id. The key must be the one that the agent used.
     """
-    key = read_key(ledger)
+    if not all(call_id.strip() for call_id in raw):
+        raise click.UsageError("an id is empty")
+    key = read_key(ledger, create=False)
     for call_id in raw:
         click.echo(key.pseudonym(call_id))

@@ -19,13 +19,16 @@ def command() -> None:
 @command.command("list")
 @_LEDGER
 @click.option("--all", "settled_too", is_flag=True, help="Also settled operations that have not expired.")
-@click.option("--call", "call_id", metavar="ID", help="Only this call: its id or its pseudonym.")
+@click.option("--call", "call_id", metavar="ID", help="Only this call: its id, its pseudonym, or six digits of that.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON line an operation.")
 def list_(location: str | None, settled_too: bool, call_id: str | None, as_json: bool) -> None:
     """List running and unknown operations, oldest first."""
     ledger = _open(location)
-    calls = (call_id, ledger.key.pseudonym(call_id)) if call_id else None
-    rows = [_row(entry) for entry in ledger.entries(settled_too=settled_too) if not calls or entry.call in calls]
+    entries = ledger.entries(settled_too=settled_too)
+    if call_id is not None:
+        starts = (ledger.key.pseudonym(call_id), *([call_id] if len(call_id) >= 6 else []))
+        entries = [entry for entry in entries if entry.call.startswith(starts)]
+    rows = [_row(entry) for entry in entries]
     if as_json:
         for row in rows:
             click.echo(json.dumps(row))
@@ -35,7 +38,8 @@ def list_(location: str | None, settled_too: bool, call_id: str | None, as_json:
         if any(row["state"] == "unknown" for row in rows):
             click.echo("Check the destination, then: callreceipt ledger resolve ID --applied|--absent", err=True)
     else:
-        click.echo(f"No {'' if settled_too else 'unsettled '}operations in {ledger.store.database.name}.", err=True)
+        which = ("" if settled_too else "unsettled ") + "operations" + ("" if call_id is None else " of that call")
+        click.echo(f"No {which} in {ledger.store.database.name}.", err=True)
 
 
 @command.command()
