@@ -1,6 +1,7 @@
 import re
 
 import click
+from click.core import ParameterSource
 
 from ..core.events import MAX_LABEL, Event
 from ..runtime import read_key
@@ -39,6 +40,8 @@ def command(
         raise click.UsageError("ID is empty, or with --pseudonym is not 32 hex digits")
     if not 0 < len(name) <= MAX_LABEL or not name.isprintable():
         raise click.UsageError(f"NAME must be 1 to {MAX_LABEL} printable characters")
+    if (out or ledger) and click.get_current_context().get_parameter_source("server") is ParameterSource.COMMANDLINE:
+        raise click.UsageError("--out and --ledger do not go with --server")
     result = "verified" if verified else "refuted"
     if server and not out:
         places = ["the server"]

@@ -149,6 +149,7 @@ def test_an_applications_own_handler_and_the_gate(booked, word, code):
         (["c", "", "--verified", "--out", "f"], "NAME"),
         (["c", "booked", "--verified", "--pseudonym", "--out", "f"], "32 hex"),
         (["c", "booked", "--verified", "--server", "http://127.0.0.1:1"], "CALLRECEIPT_TOKEN"),
+        (["c", "booked", "--verified", "--server", "http://127.0.0.1:1", "--out", "f"], "do not go with --server"),
     ],
 )
 def test_an_outcome_that_goes_nowhere_is_an_error(arguments, message):
