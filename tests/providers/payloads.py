@@ -5,7 +5,7 @@ import json
 import time
 from datetime import UTC, datetime
 from email.utils import formatdate
-from urllib.parse import urlencode
+from urllib.parse import parse_qsl, urlencode
 
 START = 1_790_000_000_000  # ms
 END = START + 30_000
@@ -73,24 +73,29 @@ def elevenlabs(call="conv_1", turns=(0.9,), more=(), **metadata):
 
 
 def signed(provider, payload, secret, url=None, age=0):
-    """The body and headers of a webhook. Twilio's are signed by its own SDK."""
+    """The body and headers of a webhook."""
+    body = (urlencode if provider == "twilio" else json.dumps)(payload).encode()
+    return body, signature(provider, body, secret, url, age)
+
+
+def signature(provider, body, secret, url=None, age=0):
+    """The headers for any bytes. Twilio's are signed by its own SDK."""
     if provider == "twilio":
         from twilio.request_validator import RequestValidator
 
-        return urlencode(payload).encode(), {
-            "X-Twilio-Signature": RequestValidator(secret).compute_signature(url, payload)
-        }
-    body, now = json.dumps(payload), time.time() - age
+        form = dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
+        return {"X-Twilio-Signature": RequestValidator(secret).compute_signature(url, form)}
 
-    def mac(text):
-        return hmac.digest(secret.encode(), text.encode(), "sha256").hex()
+    def mac(signed):
+        return hmac.digest(secret.encode(), signed, "sha256").hex()
 
+    now = time.time() - age
     seconds, ms = int(now), int(now * 1000)
     if provider == "vapi":
-        return body.encode(), {"X-Timestamp": str(ms), "X-Signature": mac(f"{ms}.{body}")}
+        return {"X-Timestamp": str(ms), "X-Signature": mac(b"%d.%b" % (ms, body))}
     if provider == "retell":
-        return body.encode(), {"X-Retell-Signature": f"v={ms},d={mac(f'{body}{ms}')}"}
-    return body.encode(), {"ElevenLabs-Signature": f"t={seconds},v0={mac(f'{seconds}.{body}')}"}
+        return {"X-Retell-Signature": f"v={ms},d={mac(b'%b%d' % (body, ms))}"}
+    return {"ElevenLabs-Signature": f"t={seconds},v0={mac(b'%d.%b' % (seconds, body))}"}
 
 
 def mixed_call(number, random):
