@@ -1,6 +1,6 @@
 """From spans in any order to one summary a call.
 
-The first pass keeps receipts and, of other spans, only how many events each source had. A second pass is made
+The first pass keeps receipts and, of other spans, only which events each source had. A second pass is made
 only if some receipt had not seen all of them, and gathers events for those calls alone.
 """
 
@@ -19,8 +19,9 @@ from ..tracing import codec
 from ..tracing.codec import SpanData
 from ..tracing.evidence import Evidence, Telling
 from ..tracing.receipt_span import receipt_attributes
+from .parts import ALL, MARKS, event_bit, has_all, is_cut
 from .selection import Labels, Selection
-from .sources import Progress, Sources, call_of
+from .sources import Progress, Sources, call_of, is_url
 from .summary import CallSummary, Summarizer, Unfinished, read_labels, worse
 
 _SWEEP_EVERY = 20_000  # calls with spans that no receipt is yet known to cover
@@ -34,6 +35,7 @@ class Calls:
     selection: Selection
     summaries: list[CallSummary] = field(default_factory=list)  # one a call, in the order first seen
     unfinished: list[Unfinished] = field(default_factory=list)
+    cut: list[CallSummary] = field(default_factory=list)  # a file holds the receipt, and has lost other spans
     left_out: int = 0  # calls with a receipt that the selection excluded
     judged_again: int = 0
 
@@ -78,7 +80,13 @@ class _Seen(msgspec.Struct, gc=False):
     service: str | None
     last_batch: int
     count: int = 0  # of events, going by the highest number
+    parts: int = 0
     labels: Labels | None = None
+
+    def note_event(self, sequence: int) -> None:
+        self.parts |= event_bit(sequence)
+        if sequence >= self.count:
+            self.count = sequence + 1
 
 
 class _Tally:
@@ -89,8 +97,12 @@ class _Tally:
         self._more: dict[str, dict[str, CallSummary]] = {}  # by source, for calls with more than one receipt
         self._seen: dict[str, dict[str, _Seen]] = {}
         self._sweep_at = _SWEEP_EVERY
+        self._files: list[str | None] = []  # by batch. None for a backend, which may hold any part of a call
+        self._marked: set[str | None] = set()  # the files that have start marks
 
     def add(self, batch: list[SpanData], number: int) -> None:
+        name = self._calls.sources.current
+        self._files.append(None if is_url(name) else name)
         for span in batch:
             get = span.attributes.get
             if span.name == codec.RECEIPT or (attr.VERDICT in span.attributes and get(attr.SCHEMA)):  # or renamed
@@ -109,10 +121,15 @@ class _Tally:
                 seen.last_batch = number
                 if span.end_ns > seen.time_ns:
                     seen.time_ns = span.end_ns
-                if (sequence := get(attr.END_SEQUENCE) or get(attr.SEQUENCE)) is not None:
-                    seen.count = max(seen.count, int(sequence) + 1)
-                elif seen.labels is None and span.name in (codec.STARTED, codec.CALL):
-                    seen.labels = read_labels(span)
+                if (sequence := get(attr.SEQUENCE)) is not None:
+                    seen.note_event(int(sequence))
+                if (sequence := get(attr.END_SEQUENCE)) is not None:
+                    seen.note_event(int(sequence))
+                if span.name in MARKS:
+                    seen.parts |= MARKS[span.name]
+                    seen.labels = seen.labels or read_labels(span)
+                    if span.name == codec.STARTED:
+                        self._marked.add(name)
             except (TypeError, ValueError, OverflowError):
                 raise InputError(f"a {span.name[:60]!r} span has damaged attributes") from None
         if len(self._seen) > self._sweep_at:
@@ -137,7 +154,8 @@ class _Tally:
             receipt.last_batch = max(receipt.last_batch, *(seen.last_batch for seen in sources.values()))
             details = receipt.details
             if details.source in sources and sources[details.source].count <= details.count:
-                del sources[details.source]
+                parts = receipt.parts | sources.pop(details.source).parts
+                receipt.parts = ALL if has_all(parts, details.count) else parts
                 if not sources:
                     del self._seen[call_id]
 
@@ -152,6 +170,8 @@ class _Tally:
             if not standing:
                 calls.left_out += 1
                 continue
+            if cut := next((each for each in standing if self._is_cut(each, receipt)), None):
+                calls.cut.append(cut)
             if unseen:
                 doubtful[call_id] = len(calls.summaries), standing
             calls.summaries.append(summary := reduce(worse, standing))
@@ -172,6 +192,17 @@ class _Tally:
 
     def _selected(self, receipt: CallSummary) -> bool:
         return self._matches(receipt.profile.labels) and self._calls.selection.includes(receipt.id, receipt.time_ns)
+
+    def _is_cut(self, receipt: CallSummary, first: CallSummary) -> bool:
+        """`first` is the call's first receipt, which holds what `_sweep` forgot."""
+        file, seen = self._files[first.last_batch], self._seen.get(first.id, {})
+        marked = file in self._marked
+        if file is None or receipt.parts == ALL or not (seen or first.parts or marked):
+            return False
+        details = receipt.details
+        parts = first.parts if details.source == first.details.source else 0
+        parts |= seen[details.source].parts if details.source in seen else 0
+        return bool(details.source) and is_cut(parts, details.count, marked=marked)
 
     def _weigh(self, call_id: str, receipts: list[CallSummary]) -> tuple[list[CallSummary], bool]:
         """The receipts that stand, and whether the sources hold events that they have not seen."""
@@ -203,12 +234,13 @@ class _Tally:
         )
 
     def _note_unfinished(self, call_id: str, sources: list[_Seen], *, owned: bool) -> None:
-        """An owner's spans count unless their labels rule them out. A joiner's have none to go by."""
+        """Spans count unless their labels rule them out. A joiner's have none, and a backend may be showing one
+        whose call is older than the time that was read, so there only its service can select it."""
         selection = self._calls.selection
         for seen in sources:
             if seen.labels:
                 counts = self._matches(seen.labels)
-            elif owned:
+            elif owned or self._files[seen.last_batch]:
                 counts = selection.service in (None, seen.service)
             else:
                 counts = self._matches(Labels(service=seen.service))

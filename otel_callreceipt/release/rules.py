@@ -81,6 +81,8 @@ def decide(
         limits = release.min_rate_drop, release.min_slowdown, release.min_slowdown_ms
         compare(decision, _groups(_earlier(baseline, calls), by), baseline.gaps, *limits)
         decision.notes += [f"baseline: {note}" for note in baseline.sources.notes]
+        if baseline.cut:
+            decision.notes.append(f"baseline: a file holds only part of {plural(len(baseline.cut))}")
         if baseline.unfinished:
             decision.notes.append(f"baseline: {plural(len(baseline.unfinished))} left no receipt")
     return decision
@@ -112,6 +114,10 @@ def _evidence(calls: Calls, expect_calls: int | None) -> Iterator[Finding]:
         yield Finding("sources", "open", gap)
     if len(calls.gaps) > MAX_EXAMPLES:
         yield Finding("sources", "open", f"and {plural(len(calls.gaps) - MAX_EXAMPLES, 'more gap')}")
+    if cut := calls.cut:
+        examples = [Example(call.id, call.trace_id, "some of its spans are missing") for call in cut[:MAX_EXAMPLES]]
+        message = f"a file was cut or lost lines: it holds only part of {plural(len(cut))}, and may lack others"
+        yield Finding("sources", "open", message, examples, len(cut))
     if unfinished := calls.unfinished:
         examples = [Example(call.id, call.trace_id, "no receipt") for call in unfinished[:MAX_EXAMPLES]]
         yield Finding(

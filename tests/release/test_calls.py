@@ -172,3 +172,51 @@ def test_events_are_given_only_for_calls_that_have_them_all(mixed):
     found = list(calls.streams(calls.summaries))
     assert len(found) == 4 and gone["traceId"] not in {call.trace_id for call, _ in found}
     assert all(len(stream.events) == call.details.revision for call, stream in found)
+
+
+def cuts(spans):
+    for index in range(len(spans)):
+        yield from (spans[:index], spans[index:], spans[:index] + spans[index + 1 :])
+
+
+@pytest.mark.parametrize("sweep", [0, 20_000])
+@pytest.mark.parametrize("sampled", [False, True])
+def test_a_file_cut_at_any_line_ships_only_if_nothing_shows_the_loss(monkeypatch, healthy, sweep, sampled):
+    monkeypatch.setattr(module, "_SWEEP_EVERY", sweep)
+    monkeypatch.setattr(sources, "_BATCH", 2)
+    spans = [span for span in load(healthy) if span["name"] != "response"]  # which only repeats the receipt
+    spans = unsampled(spans) if sampled else spans
+    for kept in cuts(spans):
+        calls = {span["traceId"]: [] for span in kept}
+        for span in kept:
+            calls[span["traceId"]].append(span)
+        bare = all(span["name"] == "call_receipt" for span in kept)
+        whole = {trace: [span for span in spans if span["traceId"] == trace] for trace in calls}
+        unseen = bare or all(left in (whole[trace], unsampled(whole[trace])) for trace, left in calls.items())
+        assert gate(write("cut.jsonl", kept))["exit_code"] == (0 if kept and unseen else 3)
+
+
+def test_a_cut_names_its_call_and_counts_only_if_that_is_selected(mixed):
+    spans = load(mixed)
+    gone = next(span for span in spans if span["name"] == "user_speech")
+    path = write("cut.jsonl", [span for span in spans if span is not gone])
+    assert [call["trace_id"] for call in rule(gate(path), "sources")["calls"]] == [gone["traceId"]]
+    assert "sources" not in gate(path, "--workflow", "support")["problems"]
+
+
+def test_a_call_may_be_spread_over_files_and_stand_beside_a_file_of_receipts(healthy):
+    spans = load(healthy)
+    bare = write("bare.jsonl", [receipt("a", extra={"source": "live-1", "evidence": "live-1:8"})])
+    assert gate(write("one.jsonl", spans[::2]), write("two.jsonl", spans[1::2]), bare)["exit_code"] == 0
+
+
+@pytest.mark.parametrize("selection", [["--run", "7"], ["--workflow", "booking"]])
+def test_a_join_whose_call_was_cut_from_the_file_is_missed_under_any_selection(monkeypatch, selection):
+    monkeypatch.setenv("CALLRECEIPT_RUN_ID", "7")
+    with Agent("calls.jsonl") as agent:
+        agent.call("lost", workflow="booking")
+        agent.call("kept", workflow="booking")
+        agent.settle("lost", "outcome.refuted")
+    first, *_ = spans = load("calls.jsonl")
+    kept = [s for s in spans if value(s, "callreceipt.source") != value(first, "callreceipt.source")]
+    assert gate(write("cut.jsonl", kept), *selection)["problems"] == {"receipts": "open"}

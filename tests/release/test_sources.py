@@ -121,17 +121,6 @@ def test_a_source_cut_anywhere_within_a_record_never_ships(healthy, form):
         assert gate("cut")["exit_code"] in (2, 3), size
 
 
-def test_a_source_cut_between_records_ships_only_if_every_call_in_it_has_its_receipt(healthy):
-    spans = load(healthy)
-    for count in range(len(spans)):
-        begun, ended = (
-            {s["traceId"] for s in spans[:count] if name in (None, s["name"])} for name in (None, "call_receipt")
-        )
-        write("cut", spans[:count])
-        assert gate("cut")["exit_code"] == (0 if begun and begun == ended else 3)
-        assert gate("cut", "--expect-calls", 3)["exit_code"] == (0 if len(ended) == 3 else 3)
-
-
 def test_a_csv_cut_within_a_row_never_ships(healthy):
     whole = as_csv(as_events(healthy)).encode()
     start = whole.rindex(b"call_receipt")

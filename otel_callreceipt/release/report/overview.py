@@ -63,7 +63,7 @@ def _is_about(gate: str, finding: Finding) -> bool:
 
 
 def _rule(finding: Finding) -> dict[str, Any]:
-    unlisted = finding.rule in ("receipts", "calls")  # calls with no receipt are not in the list of calls
+    unlisted = finding.rule in ("receipts", "calls", "sources")  # the list of calls cannot show these
     return {
         "status": _STATUSES[finding.state],
         "rule": finding.title,
