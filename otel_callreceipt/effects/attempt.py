@@ -7,8 +7,8 @@ from typing import Any
 
 from ..tracing.processor import SCOPE
 from ..tracing.trace import Draft
-from .declaration import Declaration, Operation, Outcome
-from .entry import Entry, Note
+from .declaration import Declaration, Operation
+from .entry import Entry, Note, Outcome
 from .errors import LedgerError
 from .ledger import NO_RESULT, Ledger, Live
 from .witness import Witness
@@ -62,15 +62,14 @@ class Attempt:
         if outcome.replayable:
             self._live.result = result
         stored = self._live.declaration.dump(self._live.result)
-        response = "error" if outcome.response == "ok" and not outcome.replayable else outcome.response
         now, order = ledger.now(), ledger.order()
 
         def ended(note: Note | None, entry: Entry) -> Entry:
             if entry.operation_id != claim.operation_id:
                 return entry
-            return entry.returned(claim.attempt, response, outcome.receipt, stored, now, order).noted(note)
+            return entry.returned(claim.attempt, outcome, stored, now, order).noted(note)
 
-        if response in ("ok", "rejected"):
+        if outcome.replayable or outcome.response == "rejected":
             self._write(partial(ended, self._tell(outcome, error_type)))
         else:  # stamped after the write, so that whoever sent without seeing it is stamped before it
             self._write(partial(ended, None))

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
-from ..core.events import MAX_LABEL, Response
+from ..core.events import MAX_LABEL
 from ..tracing.processor import SCOPE
 from ..tracing.tool import response_to
 from ..tracing.wrapping import Function, flatten, selector
 from .canonical import NoCanonicalForm, canonical
+from .entry import Outcome
 from .errors import EffectError
 from .ledger import NO_RESULT
 
@@ -44,12 +45,6 @@ class Use(NamedTuple):
     scope: str | None
     key: str
     everything: str
-
-
-class Outcome(NamedTuple):
-    response: Response
-    receipt: bool = False
-    replayable: bool = False
 
 
 @lru_cache(maxsize=1024)
@@ -95,6 +90,7 @@ class Declaration:
         if settle is not None and not (isinstance(settle, int | float) and 0 <= settle < float("inf")):
             raise TypeError("settle= must be a number of seconds, 0 or more")
         self._rejects = _predicate(rejects)
+        self._returns_errors = self._rejects is rejects
         self._scope = None if scope is None else selector(scope, self.signature, "scope")
         self._key = selector(key, self.signature, "key") if callable(key) else None
         self.key_names = None if key is None or callable(key) else (key,) if isinstance(key, str) else tuple(key)
@@ -147,8 +143,10 @@ class Declaration:
             return Outcome(response_to(error))
         if self.receipt is None:
             return Outcome("ok", replayable=True)
-        found = self.has_reference(result)
-        return Outcome("ok", found, found)
+        if self.has_reference(result):
+            return Outcome("ok", True, True)
+        # Such a tool has not claimed success, so a lookup that finds nothing must not contradict it.
+        return Outcome("error" if self._returns_errors and self.reconcile else "ok")
 
     def has_reference(self, result: object) -> bool:
         try:

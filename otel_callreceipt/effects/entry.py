@@ -1,6 +1,6 @@
 """What the ledger knows of one intent, and every way in which that can change. Pure: no clock, no store."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
@@ -9,6 +9,14 @@ from ..core.events import Response
 State = Literal["running", "unknown", "done", "rejected"]
 Note = tuple[str, int, dict[str, Any]]  # an event: the pseudonym of its call, its time in ns, and its fields
 MAX_NOTES = 64
+
+
+class Outcome(NamedTuple):
+    """How an attempt ended."""
+
+    response: Response
+    receipt: bool = False
+    replayable: bool = False  # an "ok" that is not is treated as unknown
 
 
 class Entry(msgspec.Struct, frozen=True):
@@ -27,6 +35,7 @@ class Entry(msgspec.Struct, frozen=True):
     attempt: int = 0
     doubt: bool = False  # while running: an earlier attempt is unknown
     confirmed: bool = False  # the destination gave a reference, or `reconcile` found it
+    unreferenced: bool = False  # the latest attempt said that it worked, and gave no reference
     result: str | None = None  # JSON
     delivered: bool = False  # the result reached a caller, or one is still waiting for it
     sent: float = 0  # the earliest attempt that may have been applied
@@ -64,22 +73,20 @@ class Entry(msgspec.Struct, frozen=True):
     def claimed(self, call: str, arguments: str, now: float, lease_end: float) -> "Entry":
         return self.but(
             call=call, arguments=arguments, state="running", attempt=self.attempt + 1, doubt=self.unsettled,
-            delivered=True, sent=self.sent if self.unsettled else now, touched=now, ended=lease_end,
+            unreferenced=False, delivered=True, sent=self.sent if self.unsettled else now, touched=now, ended=lease_end,
         )  # fmt: skip
 
-    def returned(
-        self, attempt: int, response: Response, confirmed: bool, result: str | None, now: float, order: float
-    ) -> "Entry":
+    def returned(self, attempt: int, outcome: Outcome, result: str | None, now: float, order: float) -> "Entry":
         """An attempt of this operation has ended, perhaps after its lease ran out and others acted."""
         latest = attempt == self.attempt and self.state == "running"
-        if response == "ok":
+        if outcome.replayable:
             if self.state == "done":
                 return self
             delivered = self.delivered if self.state == "running" else True
             return self.but(
-                state="done", confirmed=confirmed, result=result, delivered=delivered, ended=now, touched=order
+                state="done", confirmed=outcome.receipt, result=result, delivered=delivered, ended=now, touched=order
             )
-        if response == "rejected":  # settles only its own attempt
+        if outcome.response == "rejected":  # settles only its own attempt
             if not latest:
                 return self
             if self.doubt:
@@ -89,7 +96,8 @@ class Entry(msgspec.Struct, frozen=True):
             return self
         if self.state == "running" and not latest:
             return self.but(doubt=True)
-        return self.but(state="unknown", delivered=False, ended=now, touched=order)
+        unreferenced = outcome.response == "ok"
+        return self.but(state="unknown", unreferenced=unreferenced, delivered=False, ended=now, touched=order)
 
     def found(self, result: str | None) -> "Entry":
         """The destination has it."""

@@ -89,9 +89,9 @@ class Ledger:
     def now(self) -> float:
         return self.clock.time() + self.store.database.skew
 
-    def order(self) -> float:
-        """Now, but always later than the last answer, whatever the wall clock does."""
-        self._order = max(self.now(), self._order + 1e-6)
+    def order(self, after: float = 0) -> float:
+        """Now, but always later than `after` and than the last answer, whatever the wall clock does."""
+        self._order = max(self.now(), self._order + 1e-6, after + 1e-6)
         return self._order
 
     def run(self, job: Callable[[], T]) -> T:
@@ -205,9 +205,11 @@ class Ledger:
 
     def conclude(self, entry: Entry, applied: bool, result: str | None = None, ns: int | None = None) -> Entry | None:
         """Record a conclusive answer about the entry as it was read. None if it has changed since."""
+        if not applied and entry.unreferenced and self.store.touched_since(entry, by_another_tool=True):
+            return self.write(entry.proved_absent())  # perhaps undone on purpose, which does not contradict the tool
         event = {"type": "tool.reconciled", "operation_id": entry.operation_id, "applied": applied}
         ns = ns or max([round(self.clock.time() * 1e6) * 1000, *(note[1] + 1000 for note in entry.notes)])
-        settled = entry.found(result) if applied else entry.proved_absent()
+        settled = (entry.found(result) if applied else entry.proved_absent()).but(unreferenced=False)
         return self.write(settled.noted((entry.call, ns, event) if entry.call else None))
 
     def entries(self, *, settled_too: bool = False) -> list[Entry]:

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from ..tracing.call import Call, active_turn, assigned
 from .attempt import Attempt
-from .declaration import Declaration, Operation, Outcome, Use
+from .declaration import Declaration, Operation, Use
 from .drivers import Driver, NeverRan
-from .entry import Entry
+from .entry import Entry, Outcome
 from .errors import AlreadyApplied, EffectError, EffectUnknown, LedgerError
 from .ledger import NO_RESULT, Ledger
 from .lookup import Lookup, active_operation
@@ -137,17 +137,28 @@ class Request:
             await self._wait_for(own)
             return None
         if own and own.unsettled:
-            if declaration.dedupes:
-                self._resent_stale, self._in_place = view.stale, None
-                return await self._claim(own, view)
-            await self._reconcile(own)
-            return None
+            if not declaration.dedupes:
+                await self._reconcile(own)
+                return None
+            new_here = own.call != self._call_id  # then it waits for this call's unknowns, as a new request would
+            if new_here and await self._settle([r for r in view.rivals if r.unsettled and r.call == self._call_id]):
+                return None
+            self._resent_stale, self._in_place = view.stale, None
+            return await self._claim(own, view)
         if own and own.state == "done":
             meant_again = declaration.repeatable and own.delivered and not self._resent_stale
             if not meant_again and own.version != self._undone:
                 return await self._repeat(own, view)
+        if await self._settle(view.rivals):
+            return None
+        self._resent_stale = False
+        if own and (own.state == "done" or own.unreferenced or view.stale):  # the old id may have been applied once
+            own = own.renewed_as(self._operation_id(own.generation + 1))
+        return await self._claim(own or self._first_entry(), view)
 
-        for rival in view.rivals:
+    async def _settle(self, rivals: list[Entry]) -> bool:
+        """Deal with the first rival that stands in the way. False if none does."""
+        for rival in rivals:
             if self._ledger.is_running(rival):
                 if rival.delivered and not rival.doubt:
                     continue  # its caller is still waiting, so both are meant
@@ -156,12 +167,8 @@ class Request:
                 await self._reconcile(rival)
             else:
                 raise await self._already(rival, _OTHER_DETAILS)
-            return None
-
-        self._resent_stale = False
-        if own and (own.state == "done" or view.stale):  # a destination that dedupes would remember the old id
-            own = own.renewed_as(self._operation_id(own.generation + 1))
-        return await self._claim(own or self._first_entry(), view)
+            return True
+        return False
 
     async def _repeat(self, own: Entry, view: View) -> Replay | None:
         if own.arguments != self._arguments:
@@ -265,9 +272,12 @@ class Request:
         own = own if kept(own) else None
         found = store.rivals(self._declaration.tool, self._scope, self._call_id)
         rivals = sorted((e for e in found if e.intent != self._intent and kept(e)), key=lambda entry: entry.sent)
+        # Another process's clock may be ahead. What this one sends must still be ordered after what that one did.
+        ahead = store.touched_from(ledger.order(), self._declaration.destination, self._scope, self._call_id)
+        ledger.order(max((entry.touched for entry in ahead), default=0))
         if witness := self._witness:
             others = witness.unsettled - {self._intent, *(rival.intent for rival in rivals)}
-            for entry in filter(None, (own, *rivals, *map(store.get, others))):
+            for entry in filter(None, (own, *rivals, *ahead, *map(store.get, others))):
                 witness.read(entry)
         stale = False
         if own and own.state == "done":

@@ -11,6 +11,7 @@ from .database import Database
 from .entry import Entry
 from .errors import LedgerError
 
+Values = tuple[Any, ...]
 SCHEMA_VERSION = 1
 _TABLE = "callreceipt_operations"
 _SCHEMA = (
@@ -68,11 +69,12 @@ class Store:
             raise LedgerError(f"{self.database.name}: the ledger was replaced by another; restart this process")
 
     def insert(self, entry: Entry, now: float, *, unrivalled: bool = False) -> bool:
-        """False if the intent has an entry, or, with `unrivalled`, if `rivals` would find any."""
+        """False if the intent has an entry, or, with `unrivalled`, if `rivals` or `touched_from` would find any."""
         condition, values = "1 = 1", _row(entry, now)
         if unrivalled:
-            condition = f"NOT EXISTS (SELECT 1 FROM {_TABLE} WHERE {_RIVALS})"
-            values += (entry.tool, entry.scope, entry.call or _NO_CALL)
+            later, more = _near("1", "touched >= ?", (entry.touched,), entry.destination, entry.scope, entry.call)
+            condition = f"NOT EXISTS (SELECT 1 FROM {_TABLE} WHERE {_RIVALS}) AND NOT EXISTS ({later})"
+            values += (entry.tool, entry.scope, entry.call or _NO_CALL, *more)
         return self.database.change(f"{_INSERT} WHERE {condition} ON CONFLICT DO NOTHING", values) == 1
 
     def swap(self, entry: Entry, now: float, *, lazily: bool = False) -> bool:
@@ -96,10 +98,13 @@ class Store:
     def touched_since(self, entry: Entry, *, by_another_tool: bool = False) -> bool:
         """Whether another unrejected attempt in its call or scope may have changed the destination since."""
         other, own = ("tool", entry.tool) if by_another_tool else ("intent", entry.intent)
-        later = f"SELECT 1 FROM {_TABLE} WHERE destination = ? AND touched > ? AND {other} <> ? AND"
-        values = (entry.destination, entry.sent, own)
-        sql = f"{later} call = ? UNION ALL {later} scope = ? AND scope <> call LIMIT 1"
-        return bool(self.database.query(sql, (*values, entry.call or _NO_CALL, *values, entry.scope)))
+        condition = f"touched > ? AND {other} <> ?"
+        sql, values = _near("1", condition, (entry.sent, own), entry.destination, entry.scope, entry.call)
+        return bool(self.database.query(sql + " LIMIT 1", values))
+
+    def touched_from(self, time: float, destination: str, scope: str, call: str) -> list[Entry]:
+        """Entries of this destination, in this scope or call, that were touched at or after `time`."""
+        return self._entries(*_near("body", "touched >= ?", (time,), destination, scope, call))
 
     def expire(self, before: float, intent: str | None = None) -> int:
         """Delete one intent's entry, or up to 500 of any, if it was settled before this time."""
@@ -110,14 +115,26 @@ class Store:
         return len(self.database.query(sql, (before, *(row[0] for row in rows)))) if rows else 0
 
     def _select(self, condition: str, *values: Any) -> list[Entry]:
-        rows = self.database.query(f"SELECT body FROM {_TABLE} WHERE {condition}", values)
+        return self._entries(f"SELECT body FROM {_TABLE} WHERE {condition}", values)
+
+    def _entries(self, sql: str, values: Values) -> list[Entry]:
+        rows = self.database.query(sql, values)
         try:
             return [msgspec.json.decode(body, type=Entry) for (body,) in rows]
         except msgspec.DecodeError:
             raise LedgerError(f"{self.database.name}: an entry is damaged") from None
 
 
-def _row(entry: Entry, now: float) -> tuple[Any, ...]:
+def _near(column: str, condition: str, values: Values, destination: str, scope: str, call: str) -> tuple[str, Values]:
+    """A query of a destination's entries in a call or scope, each through its own index."""
+    select = f"SELECT {column} FROM {_TABLE} WHERE {condition} AND destination = ? AND"
+    sql, in_call = f"{select} call = ?", (*values, destination, call or _NO_CALL)
+    if scope == call:
+        return sql, in_call
+    return f"{sql} UNION ALL {select} scope = ? AND scope <> call", (*in_call, *values, destination, scope)
+
+
+def _row(entry: Entry, now: float) -> Values:
     settled = None if entry.unsettled else now
     body = msgspec.json.encode(entry).decode()
     return (

@@ -278,6 +278,19 @@ async def test_a_claim_whose_owner_died_is_unknown_never_free(shared_location):
     assert clinic.sent == [sent] and call.receipt.gates["tool_effect"].status == "pass"
 
 
+@pytest.mark.parametrize("scope", [None, lambda: "ann"])
+async def test_a_cancellation_by_a_process_whose_clock_is_behind_still_ends_replay(shared_location, scope):
+    book = (clinic := Clinic()).tool(scope=scope)
+    restart(shared_location, later(5))
+    with cr.join("a"):
+        await book("tue")
+    restart(shared_location)
+    with cr.join("a"):
+        cr.effect("calendar", rejects=(), receipt=str, scope=scope)(clinic.remove)("tue")
+        with pytest.raises(cr.AlreadyApplied, match="undone"):
+            await book("tue")
+
+
 def test_the_owners_receipt_shows_an_effect_that_another_process_left_unknown(shared_location):
     killed_after_sending(shared_location)
     restart(shared_location, later(12))

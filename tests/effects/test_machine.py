@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import tempfile
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -48,6 +49,7 @@ class Effects(RuleBasedStateMachine):
         self.dedupes, self.scoped, self.crashed = dedupes, scoped, False
         self.bookings = []  # (reference, slot)
         self.keys = set()
+        self.unreferenced, self.muddled = set(), set()  # answered "ok" with no reference; and then sent again
         self.in_flight = []  # (when it lands, reference, slot)
         self.held = []  # (the caller's task, the event that lets the tool return, slot)
         self.lookup_broken = False
@@ -60,6 +62,7 @@ class Effects(RuleBasedStateMachine):
         async def book(slot) -> dict:
             fault, entered, release = plan.get()
             reference = cr.operation_id()
+            self.muddled |= self.unreferenced & {reference}
             if fault == "late":
                 self.in_flight.append((self.clock.monotonic() + SETTLE - 0.5, reference, slot))
             elif fault not in ("rejected", "lost"):
@@ -70,6 +73,8 @@ class Effects(RuleBasedStateMachine):
                 raise Refused
             if fault in ("lost", "timeout", "late"):
                 raise TimeoutError
+            if fault == "no_reference":
+                self.unreferenced.add(reference)
             return {"id": None if fault == "no_reference" else reference, "slot": slot}
 
         @cr.effect("calendar", rejects=(), receipt=str, repeatable=True, scope=(lambda: "ann") if scoped else None)
@@ -188,6 +193,7 @@ class Effects(RuleBasedStateMachine):
         runtime.current().ledger.leases.clear()
         runtime.current().ledger.close()
         runtime.current().ledger = None
+        self.clock.advance(0.001)
         self.start_process()
 
     @precondition(lambda self: self.scoped and not self.held)
@@ -206,6 +212,8 @@ class Effects(RuleBasedStateMachine):
         unsettled = {entry.call == self.call.id for entry in runtime.current().ledger.entries()}
         if gate.reason == "not_observed":
             assert False in unsettled, "no earlier call left anything unknown"
+        elif gate.reason == "contradicted":  # said ok, left in doubt by a resend, and gone: events cannot say why
+            assert self.dedupes and self.muddled - {reference for reference, _ in self.bookings}
         else:
             assert gate.reason in (None, "unreconciled", "no_destination_receipt"), "correct use failed the gate"
         assert gate.status != "pass" or True not in unsettled
@@ -233,6 +241,25 @@ def test_no_duplicate_and_no_false_done():
     run_state_machine_as_test(Effects, settings=settings(phases=["generate"], max_examples=200, stateful_step_count=30))
     assert seen.keys() >= {"NoneType", "EffectUnknown", "AlreadyApplied", "Refused", "pass", "unreconciled"}
     assert seen["cancelled"] and seen["crashed"]
+
+
+@pytest.mark.parametrize(
+    ("dedupes", "steps"),
+    [
+        (False, "request tue no_reference; cancel_booking tue"),
+        (False, "request tue no_reference; cancel_booking tue; wait; request tue none"),
+        (True, "request tue no_reference; cancel_booking tue; wait; request wed none; request tue none"),
+        (True, "hold tue lost; hold wed lost; crash; caller_rings_back; request wed lost; request tue none"),
+    ],
+)
+def test_rare_orders_that_must_not_fail_the_gate(dedupes, steps):
+    machine = Effects()
+    machine.set_up(dedupes=dedupes, shield=True, reconciles=True, scoped=True)
+    machine.wait = lambda: machine.time_passes(25)
+    machine.hold, machine.request = (partial(machine.request, hold=hold) for hold in (True, False))
+    for name, *arguments in map(str.split, steps.split(";")):
+        getattr(machine, name)(*arguments)
+    machine.teardown()
 
 
 def test_the_machine_finds_the_duplicate_when_settle_is_declared_too_short():

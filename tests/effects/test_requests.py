@@ -399,6 +399,19 @@ async def test_a_tool_that_returns_its_errors():
             book()
 
 
+@pytest.mark.parametrize(
+    ("rejects", "gate"), [(lambda result: result["error"] == "taken", ("pass", None)), ((), ("fail", "contradicted"))]
+)
+async def test_a_result_with_no_reference_claims_success_unless_the_tool_returns_its_errors(clock, rejects, gate):
+    answers = [{"error": "upstream timed out"}, {"id": 7}]
+    declare = cr.effect("calendar", rejects=rejects, receipt=lambda r: r.get("id"), reconcile=lambda _: None, settle=1)
+    book = declare(lambda: answers.pop(0))
+    async with call(gate=gate):
+        book()
+        clock.advance(2)
+        assert book() == {"id": 7}
+
+
 async def test_true_from_reconcile_stands_for_a_tool_that_returns_nothing():
     @cr.effect("crm", rejects=(), reconcile=lambda _: True)
     def note() -> None:
