@@ -33,24 +33,37 @@ def estimate(human: Sequence[float], judge: Sequence[float], unlabelled: Sequenc
     count, rest = len(human), len(unlabelled)
     if count < 2:
         return None
-    with needs_extra("quality", "Transcript quality"):
-        from scipy.special import stdtrit
-
     weight, everyone = 0.0, [*judge, *unlabelled]
     spread = covariance(everyone, everyone)
     if rest and spread > NOISE:
         weight = min(max(covariance(human, judge) / ((1 + count / rest) * spread), 0.0), 1.0)
 
     def variance(weight: float) -> float:
-        # Imagined labels of 1 and 5 keep the interval open when nearly all the real ones are alike.
-        typical = weight * fmean(judge)
-        errors = [*(h - weight * j for h, j in zip(human, judge, strict=True)), 1 - typical, 5 - typical]
-        return covariance(errors, errors) / count + (weight**2 * spread / rest if weight else 0)
+        return _error_variance(human, judge, weight) / count + (weight**2 * spread / rest if weight else 0)
 
     mean = fmean(human) + (weight * (fmean(unlabelled) - fmean(judge)) if weight else 0)
     fitted = variance(weight)
-    margin = float(stdtrit(count - 1, 0.975)) * math.sqrt(fitted)
+    margin = _margin(fitted, count)
     return Estimate(clamp(mean), clamp(mean - margin), clamp(mean + margin), weight, count * variance(0) / fitted)
+
+
+def gap_margin(human: Sequence[float], judge: Sequence[float], unlabelled: int) -> float:
+    """How far, at 95%, the mean gap of some `unlabelled` calls may lie from that of two or more labelled ones."""
+    return _margin(_error_variance(human, judge, 1) * (1 / len(human) + 1 / unlabelled), len(human))
+
+
+def _error_variance(human: Sequence[float], judge: Sequence[float], weight: float) -> float:
+    """Imagined labels of 1 and 5 keep an interval open when nearly all the real ones are alike."""
+    typical = weight * fmean(judge)
+    errors = [*(h - weight * j for h, j in zip(human, judge, strict=True)), 1 - typical, 5 - typical]
+    return covariance(errors, errors)
+
+
+def _margin(variance: float, labels: int) -> float:
+    with needs_extra("quality", "Transcript quality"):
+        from scipy.special import stdtrit
+
+    return float(stdtrit(labels - 1, 0.975)) * math.sqrt(variance)
 
 
 def agreement(human: Sequence[float], judge: Sequence[float]) -> Agreement | None:

@@ -47,10 +47,14 @@ class Paired:
     def window_start(self) -> date:
         return months_before(self.as_of, WINDOW_MONTHS)
 
-    def deviation(self, metric: str) -> Deviation:
+    def labelled(self, metric: str) -> list[tuple[float, float]]:
+        """People's score and the judge's, for each call in the window that has both."""
         start = self.window_start
         calls = (call for call in self.calls.get(metric, ()) if call.evaluated >= start)
-        return deviation((c.human.score - c.score for c in calls if c.human and c.score), self.settings.min_gaps)
+        return [(call.human.score, call.score) for call in calls if call.human and call.score]
+
+    def deviation(self, metric: str) -> Deviation:
+        return deviation((human - judge for human, judge in self.labelled(metric)), self.settings.min_gaps)
 
 
 def pair(scores: Iterable[Score], labels: Iterable[Label], settings: QualitySettings, as_of: date) -> Paired:
@@ -121,7 +125,7 @@ def _add(paired: Paired, call_id: str, rows: dict[str, Score], human: dict[str, 
             if labelled and metric in automatic and metric not in judged and metric not in human:
                 human[metric] = Human(blend[metric], labelled[0].drawn, not human.keys() >= set(parts))
     last = max(rows.values(), key=attrgetter("evaluated_at"))
-    for metric in rows.keys() | automatic.keys():
+    for metric in with_derived(dict.fromkeys(rows, 1), weight):  # a derived score is missing where its parts are
         row = rows.get(metric, last)
         called = row.called_at and row.called_at.date()
         lacks = (

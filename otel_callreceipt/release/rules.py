@@ -181,8 +181,9 @@ def _scores(quality: "QualityRule", group: Group) -> Iterator[Finding]:
         if found.status == "met":
             yield Finding(rule, "holds", found.message)
             continue
-        low = [(call_id, f"scored {score:.2f}") for call_id, score in found.below]
-        behind = low if found.status == "broken" else [(call_id, "no score") for call_id in found.unscored]
+        low = [(call_id, f"counts as {score:.2f}") for call_id, score in found.below]
+        unscored = [(call_id, "no score") for call_id in found.unscored]
+        behind = unscored if found.status == "open" and unscored else low
         examples = [Example(call_id, calls[call_id].trace_id, text) for call_id, text in behind[:MAX_EXAMPLES]]
         yield Finding(rule, found.status, found.message, examples, len(behind))
 

@@ -178,3 +178,11 @@ def test_the_terminal_report(cli):
     assert "No score falls from" in cli("quality", "report", "s.csv", "--as-of", "2030-01-01").stdout
     refused = cli("quality", "report", "s.csv", "--metric", "coherense")
     assert (refused.returncode, "did you mean 'coherence'" in refused.stderr) == (2, True)
+
+
+def test_a_derived_score_is_missing_where_the_judge_gave_none_for_its_parts():
+    parts = ("intent_accuracy", "slot_filling")
+    given = {"a": (4, 5), "b": (4, None), "c": (None, None)}
+    found = figures([scored(call, *each) for call in given for each in zip(given[call], parts, strict=True)])
+    assert (found["request_completion"].calls, found["request_completion"].missing) == (1, 2)
+    assert (found["user_satisfaction"].calls, found["user_satisfaction"].missing) == (2, 1)

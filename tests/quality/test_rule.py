@@ -1,3 +1,4 @@
+import random
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -7,11 +8,13 @@ from otel_callreceipt.core.errors import InputError
 from otel_callreceipt.quality.metrics import JUDGED
 from otel_callreceipt.quality.rule import QualityRule
 from otel_callreceipt.runtime import read_key
-from tests.quality.support import scored, with_gaps, write
+from tests.quality.support import labelled, scored, with_gaps, write
 
 
-def check(scores, calls, minimums=None, labels=()):
-    rule = QualityRule(minimums or {"coherence": 4}, write("s.jsonl", scores), write("l.jsonl", labels))
+def check(scores, calls, minimums=None, labels=None):
+    rule = QualityRule(
+        minimums or {"coherence": 4}, write("s.jsonl", scores), () if labels is None else write("l.jsonl", labels)
+    )
     (finding,) = rule.check([read_key().pseudonym(call) for call in calls])
     return finding
 
@@ -61,13 +64,54 @@ def test_scores_of_an_earlier_judge_or_transcript_are_no_evidence():
     assert check([earlier, scored("a", None, judge="new", transcript="2")], "a").status == "open"
 
 
-def test_labels_adjust_the_mean():
-    now = datetime.now(UTC).isoformat()
-    scores, labels = with_gaps({1: 30, -2: 30}, at=now)
-    scores.append(scored("a", 4, at=now))
-    finding = check(scores, "a", labels=labels)
-    assert (finding.status, finding.mean, finding.below) == ("broken", 3.5, [(read_key().pseudonym("a"), 3.5)])
-    assert check(scores, "a").status == "met"
+NOW = datetime.now(UTC).isoformat()
+BUILD = [f"new{number}" for number in range(50)]
+
+
+def build(score):
+    return [scored(call, score, at=NOW) for call in BUILD]
+
+
+@pytest.mark.parametrize(("minimum", "status"), [(3, "met"), (3.2, "open"), (3.4, "open"), (3.8, "broken")])
+def test_labels_correct_a_judge_that_errs_one_way_only(minimum, status):
+    scores, labels = with_gaps({-1: 75, 0: 25}, judge=4, at=NOW)
+    finding = check(scores + build(4), BUILD, {"coherence": minimum}, labels)
+    assert (finding.status, finding.mean) == (status, 3.25)
+    assert "100 labelled calls (95% interval 3.073 to 3.427)" in finding.message
+    assert {score for _, score in finding.below} <= {3.25}
+    assert check(scores + build(4), BUILD, {"coherence": minimum}).status == "met"
+
+
+def test_good_labels_of_earlier_builds_do_not_hide_a_fall():
+    scores, labels = with_gaps({0: 100}, judge=5, at=NOW)
+    finding = check(scores + build(2), BUILD, labels=labels)
+    assert (finding.status, finding.mean) == ("broken", 2)
+
+
+@pytest.mark.parametrize(("label", "status"), [(4, "met"), (3, "broken")])
+def test_a_build_that_is_labelled_in_full_goes_by_its_labels_alone(label, status):
+    scores, labels = with_gaps({-2: 100}, at=NOW)
+    finding = check(scores + build(5), BUILD, labels=labels + [labelled(call, label) for call in BUILD])
+    assert (finding.status, finding.mean) == (status, label)
+
+
+@pytest.mark.parametrize(("gaps", "at"), [({}, NOW), ({0: 1}, NOW), ({2: 2}, NOW), ({0: 100}, "2020-01-01")])
+@pytest.mark.parametrize("score", [3, 5])
+def test_too_few_labels_in_the_window_leave_the_rule_open(gaps, at, score):
+    scores, labels = with_gaps(gaps, at=at)
+    assert check(scores + build(score), BUILD, labels=labels).status == "open"
+
+
+@pytest.mark.parametrize("own_labels", [0, 20])
+def test_the_interval_covers_peoples_mean_of_the_build(own_labels):
+    rng, wrong = random.Random(1), 0
+    for _ in range(400):
+        people = {call: rng.randint(2, 4) for call in BUILD + [f"old{number}" for number in range(40 - own_labels)]}
+        scores = [scored(call, score + rng.choice([-1, 0, 1, 1]), at=NOW) for call, score in people.items()]
+        labels = [labelled(call, people[call]) for call in list(people)[len(BUILD) - own_labels :]]
+        truth = sum(people[call] for call in BUILD) / len(BUILD)
+        wrong += check(scores, BUILD, {"coherence": truth}, labels).status != "open"
+    assert wrong <= 0.07 * 400  # the same 93% that the report's interval must cover
 
 
 def test_scores_may_name_calls_by_pseudonym():
