@@ -14,6 +14,7 @@ from .errors import LedgerError
 TIMEOUT = 5  # seconds to wait for a lock, a connection or a statement
 T = TypeVar("T")
 Rows = list[tuple[Any, ...]]
+_NOW = "SELECT extract(epoch FROM clock_timestamp())::float8"
 
 
 class Database(ABC):
@@ -46,6 +47,9 @@ class Database(ABC):
     def change_lazily(self, sql: str, parameters: Sequence[Any]) -> int:
         """`change` for a statement that ends in a WHERE clause, without waiting for the disk. It is seen at once and
         outlives this process; only if the database's machine fails in the next moments can it be lost."""
+
+    def keep_time(self) -> None:  # noqa: B027
+        """Bring `skew` up to date, if the database has a clock of its own."""
 
     def _open(self) -> Any:
         if self._connection is None:
@@ -128,6 +132,7 @@ class Sqlite(Database):
 
 class Postgres(Database):
     name = "PostgreSQL"
+    _epoch: float | None = None  # the wall clock less the monotonic one, when `skew` was measured
 
     def __init__(self, url: str) -> None:
         super().__init__()
@@ -149,9 +154,15 @@ class Postgres(Database):
         )
         self._cursor = connection.cursor()
         self._prepared: dict[str, bytes] = {}  # names, by statement
-        server_time = self._cursor.execute("SELECT extract(epoch FROM clock_timestamp())::float8").fetchall()[0][0]
-        self.skew = server_time - time.time()
+        self._set_clock(self._query(_NOW, ()))
         return connection
+
+    def keep_time(self) -> None:
+        if self._epoch is not None and abs(time.time() - time.monotonic() - self._epoch) > 0.1:  # our clock stepped
+            self._set_clock(self.query(_NOW))
+
+    def _set_clock(self, rows: Rows) -> None:
+        self.skew, self._epoch = rows[0][0] - time.time(), time.time() - time.monotonic()
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> Rows:
         return self._run(self._query, sql, parameters)

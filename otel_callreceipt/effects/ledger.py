@@ -99,6 +99,7 @@ class Ledger:
         if not self._lock.acquire(timeout=2 * TIMEOUT):
             raise LedgerError(f"{self.store.database.name}: earlier requests are still waiting for it")
         try:
+            self.store.database.keep_time()
             return job()
         finally:
             self._lock.release()

@@ -8,6 +8,7 @@ import sqlite3
 import stat
 import subprocess
 import sys
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -289,6 +290,14 @@ async def test_a_cancellation_by_a_process_whose_clock_is_behind_still_ends_repl
         cr.effect("calendar", rejects=(), receipt=str, scope=scope)(clinic.remove)("tue")
         with pytest.raises(cr.AlreadyApplied, match="undone"):
             await book("tue")
+
+
+def test_a_step_in_this_machines_clock_does_not_end_a_lease_in_postgresql(postgres_url, monkeypatch):
+    killed_after_sending(postgres_url)
+    ledger, real = cr.Ledger(postgres_url), time.time
+    monkeypatch.setattr(time, "time", lambda: real() + 3600)
+    assert [entry.state for entry in ledger.entries()] == ["running"]
+    ledger.close()
 
 
 def test_the_owners_receipt_shows_an_effect_that_another_process_left_unknown(shared_location):
