@@ -1,9 +1,10 @@
 """Entries in a database, written only by compare-and-set. The same SQL serves SQLite and PostgreSQL."""
 
 import secrets
+from functools import cache
 from typing import Any
 
-import msgspec
+from pydantic import TypeAdapter, ValidationError
 
 from ..core.errors import ConfigError
 from ..tracing.keys import Key
@@ -30,6 +31,11 @@ _INSERT = f"INSERT INTO {_TABLE} ({', '.join(_COLUMNS)}) SELECT {', '.join('?' *
 _UPDATE = f"UPDATE {_TABLE} SET {', '.join(f'{name} = ?' for name in _COLUMNS[:-1])} WHERE intent = ? AND version = ?"
 _RIVALS = "blocks = 1 AND tool = ? AND (scope = ? OR call = ?)"
 _NO_CALL = "-"  # matches no row, where the empty string would match every request made outside a call
+
+
+@cache
+def _codec() -> TypeAdapter[Entry]:
+    return TypeAdapter(Entry)
 
 
 class Store:
@@ -120,8 +126,8 @@ class Store:
     def _entries(self, sql: str, values: Values) -> list[Entry]:
         rows = self.database.query(sql, values)
         try:
-            return [msgspec.json.decode(body, type=Entry) for (body,) in rows]
-        except msgspec.DecodeError:
+            return [_codec().validate_json(body) for (body,) in rows]
+        except ValidationError:
             raise LedgerError(f"{self.database.name}: an entry is damaged") from None
 
 
@@ -136,7 +142,7 @@ def _near(column: str, condition: str, values: Values, destination: str, scope: 
 
 def _row(entry: Entry, now: float) -> Values:
     settled = None if entry.unsettled else now
-    body = msgspec.json.encode(entry).decode()
+    body = _codec().dump_json(entry).decode()
     return (
         entry.version, entry.scope, entry.call, entry.tool, entry.destination,
         int(entry.blocks), float(entry.touched), settled, body, entry.intent,
