@@ -43,6 +43,17 @@ class _Ids(IdGenerator):
         return chosen or ids.getrandbits(64) or 1
 
 
+class _HashedOnce(Resource):
+    """The OTLP encoder hashes the resource for every span, and the SDK's hash writes it out as JSON each time."""
+
+    def __init__(self, resource: Resource) -> None:
+        super().__init__(resource.attributes, resource.schema_url)
+        self._hash = hash(resource)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+
 class Recorder:
     """The provider is never global and its spans are never current, so the application's sampler and limits
     cannot lose a receipt, and the application's own attributes cannot reach one."""
@@ -63,7 +74,7 @@ class Recorder:
     # Both are looked up late, since applications often set their provider after `configure`.
     @cached_property
     def resource(self) -> Resource:
-        return self._destinations.host_resource() or self._own_resource
+        return _HashedOnce(self._destinations.host_resource() or self._own_resource)
 
     @cached_property
     def origin(self) -> dict[str, str]:
