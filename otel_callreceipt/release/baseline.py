@@ -120,4 +120,5 @@ def _describe(test: _Test) -> str:
         return f"{percent(test.before)} of the baseline's calls {had}, and this build has none"
     if test.unit == "rate":
         return f"{test.measure} fell from {percent(test.before)} to {percent(test.now)} (p = {test.p_value:.2g})"
-    return f"a typical call's {test.measure} rose from {test.before:.0f} to {test.now:.0f} ms (p = {test.p_value:.2g})"
+    figure = " ".join(reversed(test.measure.split())).replace("_ms", " time")
+    return f"a typical call's {figure} rose from {test.before:.0f} to {test.now:.0f} ms (p = {test.p_value:.2g})"

@@ -23,7 +23,9 @@ _Rate = Annotated[float, Field(strict=True, ge=0, le=1)]
 
 
 def _rates(value: object) -> object:
-    return respell(value, CHECKS) if isinstance(value, Mapping) else value
+    if not isinstance(value, Mapping):
+        raise ValueError("give a rate for each gate that may fail, such as { turn_timing = 0.9 }")
+    return respell(value, CHECKS)
 
 
 def _gates(value: object) -> object:
@@ -134,7 +136,7 @@ def _evidence(calls: Calls, expect_calls: int | None) -> Iterator[Finding]:
             Example(c, None, f"line {listed[c]} of the list has no receipt") for c in absent[:MAX_EXAMPLES]
         ]
         if not count and calls.left_out:
-            finding.message += "; is CALLRECEIPT_SECRET, or the ledger, the one that the agent used?"
+            finding.message += " (is CALLRECEIPT_SECRET, or the ledger, the one that the agent used?)"
         yield finding
 
 

@@ -290,3 +290,7 @@ def test_waiting_goes_on_until_the_details_of_a_settled_call_arrive():
     question = Question([write("calls.jsonl", early + receipts(1))])
     assert run_gate(question).exit_code == 3
     assert run_gate(question, wait=60, on_wait=lambda _: write("calls.jsonl", load("all.jsonl"))).exit_code == 0
+
+
+def test_one_rate_for_all_gates_is_refused_with_an_example(healthy):
+    assert "such as { turn_timing = 0.9 }" in gate(healthy, release="min_pass_rate = 0.9")["error"]

@@ -195,3 +195,9 @@ def test_nothing_to_go_by_prints_no_policy(cli, arguments, message):
     export([simple(extra=[event(0, "call.answered", answered_by="voicemail")])], "silent.jsonl")
     result = cli("calibrate", *arguments)
     assert (result.returncode, result.stdout) == (2, "") and message in result.stderr
+
+
+@pytest.mark.parametrize(("faults", "said"), [(["dead_air", "no_response", None], True), ([None] * 3, False)])
+def test_failures_that_no_suggested_limit_mends_are_pointed_out(faults, said):
+    found, _ = printed(export(fleet(3, faults=faults), "calls.jsonl"))
+    assert any("2 calls" in note and "max_silence_ms" in note for note in found.notes) == said

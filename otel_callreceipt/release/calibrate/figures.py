@@ -92,6 +92,7 @@ def calibrate(calls: Calls, settings: Settings, pass_rate: float = 0.95) -> Cali
     worst = {key: found for key, times in kinds.items() if (found := slowest(map(times, measured)))}
     needed = calls_needed(pass_rate)
     groups, omitted = _groups(measured)
+    gates = {gate: _forecast(results, index) for index, gate in enumerate(GATES)}
     return Calibration(
         calls=len(measured),
         pass_rate=pass_rate,
@@ -99,9 +100,9 @@ def calibrate(calls: Calls, settings: Settings, pass_rate: float = 0.95) -> Cali
         enough_calls=all(len(each) >= needed for each in worst.values()),
         times=_times(measured, groups, new),
         candidates={key: _candidates(key, each, base, new) for key, each in worst.items()},
-        gates={gate: _forecast(results, index) for index, gate in enumerate(GATES)},
+        gates=gates,
         not_healthy=sum(count for result, count in results.items() if not result.healthy),
-        notes=[*_shortages(measured, worst, pass_rate), *_caveats(calls, measured), *omitted],
+        notes=[*_shortages(measured, worst, pass_rate), *_silences(gates), *_caveats(calls, measured), *omitted],
         based_on=base.path,
         policy=to_toml(new),
     )
@@ -209,6 +210,14 @@ def _shortages(calls: Sequence[Measured], worst: dict[str, list[float]], pass_ra
         if few and len(groups) > 1:
             names = ", ".join(few[:MAX_GROUPS]) + ", ..." * (len(few) > MAX_GROUPS)
             yield f"Too few calls (under {needed:,}) for a new {noun} limit of their own: {names}."
+
+
+def _silences(gates: dict[Gate, GateForecast]) -> Iterator[str]:
+    if count := sum(gates["turn_timing"].reasons.get(reason, 0) for reason in ("dead_air", "no_response")):
+        yield (
+            f"No response limit helps the {plural(count)} with dead_air or no_response. Those go by max_silence_ms, "
+            "which is left as it was."
+        )
 
 
 def _caveats(calls: Calls, measured: Sequence[Measured]) -> Iterator[str]:

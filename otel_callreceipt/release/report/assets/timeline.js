@@ -19,8 +19,9 @@ function timeline([marks, flags], [from, to, step], whole) {
     for (const lane of data.lanes) {
       const own = marks.filter(([name, start, stop]) => name === lane && inView(start, stop));
       const [rows, labels] = placeLabels(own, x, left, width, y + 8 + BAR, to);
+      const layered = [...own].sort((a, b) => (b[4] === "plain") - (a[4] === "plain")); // no dot hides a result
       lanes.push(line("grid", 0, y, width, y), text("lane", 0, y + 20, lane),
-        own.map((mark) => drawMark(mark, x, y + 8)), labels);
+        layered.map((mark) => drawMark(mark, x, y + 8)), labels);
       y += BAR + 14 + rows * LABEL_ROW;
     }
     const axis = [line("grid", 0, y, width, y)];
