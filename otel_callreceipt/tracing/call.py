@@ -15,7 +15,7 @@ from ..core.receipt import Receipt
 from .checks import MAX_WITHIN, Check
 from .codec import Fields
 from .hub import MAX_CALL_SECONDS
-from .lifetime import Lifetime
+from .lifetime import Blocks, Lifetime
 from .processor import SCOPE
 from .threads import running_loop
 from .trace import Draft, ids
@@ -126,6 +126,8 @@ class Call(Lifetime):
         if event.get("status") in TERMINAL or event["type"] == "call.transferred":
             self._hang_up(ns, terminal=event["type"] == "call.status")
         self.trace.add(event, ns, active_turn.get())
+        if self._finishing and event["type"] == "tool.attempted":  # no later close would send it, if it never returns
+            self.trace.leave(ns)
         return True
 
     def _time_of(self, kind: str, at: float | None) -> int:
@@ -147,21 +149,33 @@ class Call(Lifetime):
 
     @contextmanager
     def _sounding(self, party: str, at: float | None, fields: dict[str, Any]) -> Iterator[None]:
-        # Blocks may overlap, as when a new reply starts before the cancelled one has unwound: that is one sound.
-        stop: Fields = {"type": party + ".stopped"} | ({"basis": fields["basis"]} if fields["basis"] else {})
         block = object()
         with self._lock:
-            if party in self._sounds or self._record(party + ".started", at, fields):
-                self._sounds.setdefault(party, (stop, set()))[1].add(block)
+            self._set_blocks(party, self._blocks_of(party) | {block: fields}, at)
         try:
             yield
         finally:
             with self._lock:
-                if party in self._sounds:
-                    blocks = self._sounds[party][1]
-                    blocks.discard(block)
-                    if not blocks:
-                        self.trace.add(self._sounds.pop(party)[0], self.now_ns())
+                if (rest := self._blocks_of(party)).pop(block, None):
+                    self._set_blocks(party, rest, None)
+
+    def _blocks_of(self, party: str) -> Blocks:
+        return dict(self._sounds[party][1]) if party in self._sounds else {}
+
+    def _set_blocks(self, party: str, blocks: Blocks, at: float | None) -> None:
+        """Blocks may overlap, as when a reply starts before the cancelled one has unwound. That is one sound, but
+        it is split where it becomes or stops being interruptible, or hold music would excuse the reply after it."""
+        stop, before = self._sounds.pop(party, ({}, {}))
+        start = max(blocks.values(), key=_interruptible, default=None)
+        if before and start and _interruptible(start) == any(map(_interruptible, before.values())):
+            self._sounds[party] = stop, blocks
+            return
+        at = self.hub.clock.monotonic() if at is None else at
+        if before:
+            self._record(party + ".stopped", at, dict(stop))
+        if start and self._record(party + ".started", at, start):
+            stop = {"type": party + ".stopped"} | ({"basis": start["basis"]} if start["basis"] else {})
+            self._sounds[party] = stop, blocks
 
     @contextmanager
     def turn(self) -> Iterator[None]:
@@ -220,6 +234,10 @@ class Call(Lifetime):
         self._leave(error)
         if not _in_a_hurry(error):
             await self.closed()
+
+
+def _interruptible(start: Fields) -> bool:
+    return bool(start.get("interruptible"))
 
 
 def _in_a_hurry(error: type[BaseException] | None) -> bool:

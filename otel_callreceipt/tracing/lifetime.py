@@ -23,6 +23,7 @@ from .trace import Draft, Trace, new_source
 if TYPE_CHECKING:
     from .call import Call
 
+Blocks = dict[object, dict[str, Any]]  # open `with` blocks, each with the fields of its start
 log = logging.getLogger(SCOPE)
 
 
@@ -49,7 +50,7 @@ class Lifetime:
         self._last_ns = 0
 
         self._lock = threading.RLock()  # guards all below
-        self._sounds: dict[str, tuple[Fields, set[object]]] = {}  # by party: its stop event and its open blocks
+        self._sounds: dict[str, tuple[Fields, Blocks]] = {}  # by party: its stop event and its open blocks
         self._checks: dict[str, Check] = {}
         self._ended = self._closing = self._settling = self._finishing = False
         self._error_type: str | None = None

@@ -68,6 +68,40 @@ def test_overlapping_blocks_are_one_sound_and_hanging_up_stops_it(callreceipt):
     assert (playback.end_time - playback.start_time, call.receipt.verdict) == (2_000_000_000, "healthy")
 
 
+@pytest.mark.parametrize(("stops_after", "verdict"), [(0.2, "healthy"), (3, "barge_in_failed")])
+@pytest.mark.parametrize("music_goes_on", [False, True])
+async def test_a_reply_that_starts_over_hold_music_can_be_interrupted(callreceipt, stops_after, verdict, music_goes_on):
+    async def hold():
+        with call.playback(interruptible=False):
+            await asyncio.Event().wait()
+
+    async with cr.call("a") as call:
+        call.connected(), call.no_outcome()
+        music = asyncio.create_task(hold())
+        await asyncio.sleep(0)
+        callreceipt.advance(1)
+        callreceipt.caller_speaks(2)  # over the music, which need not stop
+        callreceipt.advance(1)
+        if not music_goes_on:
+            music.cancel()  # its block ends at the next await, which is inside the reply's
+        with call.playback():
+            await asyncio.sleep(0)
+            callreceipt.advance(1)
+            call.record("user.speech.started")
+            callreceipt.advance(stops_after)
+        callreceipt.advance(1)
+        call.record("user.speech.stopped")
+    music.cancel()
+    assert (call.receipt.verdict, call.receipt.interrupt_stop_ms) == (verdict, [stops_after * 1000])
+
+
+def test_an_attempt_that_is_marked_after_the_close_and_never_returns_is_exported(callreceipt):
+    with cr.call("a") as call:
+        converse(call)
+    call.record("tool.attempted", operation_id="1", action="book")
+    assert callreceipt.receipt.gates["tool_effect"].reason == "unreconciled"
+
+
 def test_an_error_fails_the_call_unless_a_terminal_status_was_given(callreceipt):
     for status in (None, "completed", "busy"):
         with pytest.raises(KeyError), cr.call(str(status)) as call:
