@@ -5,6 +5,7 @@ from math import inf
 from typing import Any
 
 from . import timeline as timelines
+from .errors import InputError
 from .events import BASES, TERMINAL, Event, Gate, in_order, parse_events
 from .gates import interruption, outcome, reachability, tool_effect, turn_timing
 from .policy import SEVERITIES, Policy, Severity
@@ -23,6 +24,8 @@ _STEPS: tuple[tuple[Gate | None, Verdict], ...] = (
 
 def evaluate(events: Iterable[Mapping[str, Any]], policy: Policy | None = None) -> Receipt:
     """Judge one call's events, given in any order. Raises InputError for an event that is not valid."""
+    if not isinstance(policy, Policy | None):
+        raise InputError(f"policy must be a Policy, not {type(policy).__name__}")
     return judge(parse_events(list(events)), policy or Policy())
 
 

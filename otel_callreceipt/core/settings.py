@@ -67,6 +67,9 @@ def _read(path: Path) -> Any:
         raise InputError(f"{path}: not valid TOML: {error}") from None
     tool = document.get("tool")
     if isinstance(tool, dict):
+        for name in tool:  # passed over, it would leave calls to the default policy
+            if name != "callreceipt" and fold(name) in ("callreceipt", "otelcallreceipt"):
+                raise InputError(f"{path}: write [tool.{name}] as [tool.callreceipt]")
         return tool.get("callreceipt")
     return None if path.name == "pyproject.toml" else document
 

@@ -71,3 +71,15 @@ def test_settings_are_found_in_pyproject_from_a_subfolder(monkeypatch, tmp_path)
 def test_bad_settings_name_the_file_the_place_and_the_cause(text, message):
     with pytest.raises(cr.InputError, match=r"callreceipt\.toml: .*" + f"({message})"):
         load(text)
+
+
+@pytest.mark.parametrize("name", ["otel-callreceipt", "otel_callreceipt", "CallReceipt"])
+def test_settings_under_the_packages_name_are_not_passed_over(name):
+    with pytest.raises(cr.InputError, match=r"pyproject\.toml: .* as \[tool\.callreceipt\]"):
+        load(f"[tool.{name}.policy]\noutcomes = ['booked']", "pyproject.toml")
+
+
+@pytest.mark.parametrize("policy", [{}, {"max_silence_ms": 1}, "callreceipt.toml"])
+def test_evaluate_takes_only_a_policy(policy):
+    with pytest.raises(cr.InputError, match="must be a Policy"):
+        cr.evaluate([], policy)
