@@ -31,7 +31,7 @@ async def poll(check: Check, clock: Clock, home: asyncio.AbstractEventLoop | Non
         if answer is True:
             return "outcome.verified", None
         if answer is not False and error_type is None:
-            log.error("verify= must return True or False, not %s; the outcome is unchecked", type(answer).__qualname__)
+            log.error("verify= must return True or False, not %s; the outcome is unchecked", type(answer))
             return "outcome.unchecked", "TypeError"
         if last_try:
             if error_type is None:

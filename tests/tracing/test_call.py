@@ -171,6 +171,12 @@ def test_only_a_boolean_settles_an_outcome(callreceipt, verify, expected):
     assert call.receipt.gates["outcome"][:2] == expected
 
 
+def test_a_librarys_own_boolean_is_named_in_full(callreceipt, caplog):
+    with cr.call("a") as call:
+        call.expect("booked", verify=type("bool", (), {"__module__": "numpy"}))
+    assert "numpy.bool" in caplog.text
+
+
 async def exits():
     sys.exit(1)
 
