@@ -1,4 +1,5 @@
 import json
+import re
 from datetime import UTC, datetime
 
 import click
@@ -24,10 +25,9 @@ def command() -> None:
 def list_(location: str | None, settled_too: bool, call_id: str | None, as_json: bool) -> None:
     """List running and unknown operations, oldest first."""
     ledger = _open(location)
-    entries = ledger.entries(settled_too=settled_too)
-    if call_id is not None:
-        starts = (ledger.key.pseudonym(call_id), *([call_id] if len(call_id) >= 6 else []))
-        entries = [entry for entry in entries if entry.call.startswith(starts)]
+    entries = ledger.entries(settled_too=settled_too, call=None if call_id is None else ledger.key.pseudonym(call_id))
+    if not entries and call_id and re.fullmatch("[0-9a-f]{6,32}", call_id):
+        entries = ledger.entries(settled_too=settled_too, call=call_id)
     rows = [_row(entry) for entry in entries]
     if as_json:
         for row in rows:

@@ -213,24 +213,25 @@ class Ledger:
         settled = (entry.found(result) if applied else entry.proved_absent()).but(unreferenced=False)
         return self.write(settled.noted((entry.call, ns, event) if entry.call else None))
 
-    def entries(self, *, settled_too: bool = False) -> list[Entry]:
-        """Oldest first. A claim whose lease has run out is shown as unknown."""
-        entries = self.run(lambda: self.store.everything(settled_too=settled_too))
+    def entries(self, *, settled_too: bool = False, call: str | None = None) -> list[Entry]:
+        """Oldest first. A claim whose lease has run out is shown as unknown. `call` is a pseudonym or its start."""
+        entries = self.run(lambda: self.store.everything(settled_too=settled_too, call=call))
         shown = (e.but(state="unknown") if e.state == "running" and not self.is_running(e) else e for e in entries)
         return sorted(shown, key=lambda entry: entry.sent)
 
     def resolve(self, operation_id: str, *, applied: bool) -> Entry:
         """Settle an unknown operation on a person's word. The start of its id is enough."""
-        matches = [
-            entry
-            for entry in self.entries()
-            if entry.operation_id.removeprefix("op_").startswith(operation_id.removeprefix("op_"))
-        ]
-        if len(matches) != 1 or len(operation_id.removeprefix("op_")) < 6:
+        start = "op_" + operation_id.strip().lower().removeprefix("op_")
+        if len(start) < len("op_") + 6:
+            raise InputError("give at least six digits of an id from `callreceipt ledger list`")
+        matches = [entry for entry in self.entries() if entry.operation_id.startswith(start)]
+        if not matches:
             raise InputError(
-                f"{len(matches)} unsettled operations match {operation_id[:40]!r}; "
-                "give at least six digits of one id from `callreceipt ledger list`"
+                f"no unsettled operation starts with {start[:40]!r}; "
+                "`callreceipt ledger list --all` shows whether it is settled already"
             )
+        if len(matches) > 1:
+            raise InputError(f"{len(matches)} unsettled operations start with {start!r}; give more digits")
         if matches[0].state == "running":
             raise InputError(f"{matches[0].operation_id} is still running; wait until it ends or its lease runs out")
         settled = self.run(lambda: self.conclude(matches[0], applied))

@@ -242,7 +242,7 @@ class Request:
     # Reading and writing the ledger.
 
     def _claim_if_alone(self) -> Attempt | None:
-        """The usual request, in one statement: nothing is known of it, and nothing else of this tool is open."""
+        """The usual request, in one statement: nothing is known of it, and nothing at its destination is open."""
         if self._witness and self._witness.unsettled:
             return None
         return self._claim_now(self._first_entry(), self._now_ns(), unrivalled=True)
@@ -270,14 +270,13 @@ class Request:
 
         own = store.get(self._intent)
         own = own if kept(own) else None
-        found = store.rivals(self._declaration.tool, self._scope, self._call_id)
-        rivals = sorted((e for e in found if e.intent != self._intent and kept(e)), key=lambda entry: entry.sent)
-        # Another process's clock may be ahead. What this one sends must still be ordered after what that one did.
-        ahead = store.touched_from(ledger.order(), self._declaration.destination, self._scope, self._call_id)
-        ledger.order(max((entry.touched for entry in ahead), default=0))
+        near = store.neighbours(self._declaration.destination, self._scope, self._call_id, ledger.order())
+        ledger.order(max((entry.touched for entry in near), default=0))  # another process's clock may be ahead
+        found = (e for e in near if e.tool == self._declaration.tool and e.blocks and e.intent != self._intent)
+        rivals = sorted(filter(kept, found), key=lambda entry: entry.sent)
         if witness := self._witness:
-            others = witness.unsettled - {self._intent, *(rival.intent for rival in rivals)}
-            for entry in filter(None, (own, *rivals, *ahead, *map(store.get, others))):
+            others = witness.unsettled - {self._intent, *(entry.intent for entry in near)}
+            for entry in filter(None, (own, *near, *map(store.get, others))):
                 witness.read(entry)
         stale = False
         if own and own.state == "done":

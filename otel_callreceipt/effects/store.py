@@ -15,21 +15,23 @@ from .errors import LedgerError
 Values = tuple[Any, ...]
 SCHEMA_VERSION = 1
 _TABLE = "callreceipt_operations"
+# `horizon` is `touched`, or _FOR_EVER while the entry blocks, so one index finds all that a new claim must look at.
+_FOR_EVER = 1e300
 _SCHEMA = (
     f"""CREATE TABLE IF NOT EXISTS {_TABLE} (
         intent TEXT PRIMARY KEY, version BIGINT NOT NULL, scope TEXT NOT NULL, call TEXT NOT NULL, tool TEXT NOT NULL,
-        destination TEXT NOT NULL, blocks INTEGER NOT NULL, touched DOUBLE PRECISION NOT NULL,
+        destination TEXT NOT NULL, horizon DOUBLE PRECISION NOT NULL, touched DOUBLE PRECISION NOT NULL,
         settled DOUBLE PRECISION, body TEXT NOT NULL)""",
-    f"CREATE INDEX IF NOT EXISTS callreceipt_by_call ON {_TABLE} (call, destination, touched)",
-    f"CREATE INDEX IF NOT EXISTS callreceipt_by_scope ON {_TABLE} (scope, destination, touched) WHERE scope <> call",
-    f"CREATE INDEX IF NOT EXISTS callreceipt_blocking ON {_TABLE} (tool, call, scope) WHERE blocks = 1",
+    f"CREATE INDEX IF NOT EXISTS callreceipt_by_call ON {_TABLE} (call, destination, horizon)",
+    f"CREATE INDEX IF NOT EXISTS callreceipt_by_scope ON {_TABLE} (scope, destination, horizon) WHERE scope <> call",
+    f"CREATE INDEX IF NOT EXISTS callreceipt_by_settled ON {_TABLE} (settled)",
     """CREATE TABLE IF NOT EXISTS callreceipt_ledger (
         id INTEGER PRIMARY KEY, version INTEGER NOT NULL, fingerprint TEXT NOT NULL, secret TEXT)""",
 )
-_COLUMNS = ("version", "scope", "call", "tool", "destination", "blocks", "touched", "settled", "body", "intent")
+_CHANGING = ("version", "call", "horizon", "touched", "settled", "body")
+_COLUMNS = ("scope", "tool", "destination", *_CHANGING, "intent")
 _INSERT = f"INSERT INTO {_TABLE} ({', '.join(_COLUMNS)}) SELECT {', '.join('?' * len(_COLUMNS))}"
-_UPDATE = f"UPDATE {_TABLE} SET {', '.join(f'{name} = ?' for name in _COLUMNS[:-1])} WHERE intent = ? AND version = ?"
-_RIVALS = "blocks = 1 AND tool = ? AND (scope = ? OR call = ?)"
+_UPDATE = f"UPDATE {_TABLE} SET {', '.join(f'{name} = ?' for name in _CHANGING)} WHERE intent = ? AND version = ?"
 _NO_CALL = "-"  # matches no row, where the empty string would match every request made outside a call
 
 
@@ -75,12 +77,11 @@ class Store:
             raise LedgerError(f"{self.database.name}: the ledger was replaced by another; restart this process")
 
     def insert(self, entry: Entry, now: float, *, unrivalled: bool = False) -> bool:
-        """False if the intent has an entry, or, with `unrivalled`, if `rivals` or `touched_from` would find any."""
-        condition, values = "1 = 1", _row(entry, now)
+        """False if the intent has an entry, or, with `unrivalled`, if `neighbours` would find any."""
+        condition, values = "1 = 1", (entry.scope, entry.tool, entry.destination, *_row(entry, now))
         if unrivalled:
-            later, more = _near("1", "touched >= ?", (entry.touched,), entry.destination, entry.scope, entry.call)
-            condition = f"NOT EXISTS (SELECT 1 FROM {_TABLE} WHERE {_RIVALS}) AND NOT EXISTS ({later})"
-            values += (entry.tool, entry.scope, entry.call or _NO_CALL, *more)
+            near, more = _near("1", entry.destination, entry.scope, entry.call, entry.touched)
+            condition, values = f"NOT EXISTS ({near})", values + more
         return self.database.change(f"{_INSERT} WHERE {condition} ON CONFLICT DO NOTHING", values) == 1
 
     def swap(self, entry: Entry, now: float, *, lazily: bool = False) -> bool:
@@ -91,34 +92,33 @@ class Store:
     def get(self, intent: str) -> Entry | None:
         return next(iter(self._select("intent = ?", intent)), None)
 
-    def rivals(self, tool: str, scope: str, call: str) -> list[Entry]:
-        """This tool's entries, in this scope or call, that are unsettled or whose result reached nobody."""
-        return self._select(_RIVALS, tool, scope, call or _NO_CALL)
+    def neighbours(self, destination: str, scope: str, call: str, time: float) -> list[Entry]:
+        """This destination's entries, in this scope or call, that block or were touched at or after `time`."""
+        found = self._entries(*_near("body", destination, scope, call, time))
+        return list({entry.intent: entry for entry in found}.values())
 
     def of_call(self, call: str) -> list[Entry]:
         return self._select("call = ?", call)
 
-    def everything(self, *, settled_too: bool) -> list[Entry]:
-        return self._select("1 = 1" if settled_too else "blocks = 1 AND settled IS NULL")
+    def everything(self, *, settled_too: bool, call: str | None = None) -> list[Entry]:
+        """`call` is a pseudonym, or the start of one."""
+        condition = "1 = 1" if settled_too else "settled IS NULL"
+        if call is None:
+            return self._select(condition)
+        return self._select(f"{condition} AND call BETWEEN ? AND ?", call, call.ljust(32, "f"))
 
     def touched_since(self, entry: Entry, *, by_another_tool: bool = False) -> bool:
         """Whether another unrejected attempt in its call or scope may have changed the destination since."""
         other, own = ("tool", entry.tool) if by_another_tool else ("intent", entry.intent)
-        condition = f"touched > ? AND {other} <> ?"
-        sql, values = _near("1", condition, (entry.sent, own), entry.destination, entry.scope, entry.call)
-        return bool(self.database.query(sql + " LIMIT 1", values))
-
-    def touched_from(self, time: float, destination: str, scope: str, call: str) -> list[Entry]:
-        """Entries of this destination, in this scope or call, that were touched at or after `time`."""
-        return self._entries(*_near("body", "touched >= ?", (time,), destination, scope, call))
+        near, values = _near(f"touched, {other}", entry.destination, entry.scope, entry.call, entry.sent)
+        sql = f"SELECT 1 FROM ({near}) AS near WHERE touched > ? AND {other} <> ? LIMIT 1"
+        return bool(self.database.query(sql, (*values, entry.sent, own)))
 
     def expire(self, before: float, intent: str | None = None) -> int:
-        """Delete one intent's entry, or up to 500 of any, if it was settled before this time."""
-        if intent:
-            return self.database.change(f"DELETE FROM {_TABLE} WHERE intent = ? AND settled < ?", (intent, before))
-        rows = self.database.query(f"SELECT intent FROM {_TABLE} WHERE settled < ? LIMIT 500", (before,))
-        sql = f"DELETE FROM {_TABLE} WHERE settled < ? AND intent IN ({', '.join('?' * len(rows))}) RETURNING 1"
-        return len(self.database.query(sql, (before, *(row[0] for row in rows)))) if rows else 0
+        """Delete one intent's entry, or the oldest 500, if it was settled before this time."""
+        which = "?" if intent else f"SELECT intent FROM {_TABLE} WHERE settled < ? ORDER BY settled LIMIT 500"
+        sql = f"DELETE FROM {_TABLE} WHERE intent IN ({which}) AND settled < ?"
+        return self.database.change(sql, (intent or before, before))
 
     def _select(self, condition: str, *values: Any) -> list[Entry]:
         return self._entries(f"SELECT body FROM {_TABLE} WHERE {condition}", values)
@@ -131,19 +131,16 @@ class Store:
             raise LedgerError(f"{self.database.name}: an entry is damaged") from None
 
 
-def _near(column: str, condition: str, values: Values, destination: str, scope: str, call: str) -> tuple[str, Values]:
-    """A query of a destination's entries in a call or scope, each through its own index."""
-    select = f"SELECT {column} FROM {_TABLE} WHERE {condition} AND destination = ? AND"
-    sql, in_call = f"{select} call = ?", (*values, destination, call or _NO_CALL)
+def _near(columns: str, destination: str, scope: str, call: str, horizon: float) -> tuple[str, Values]:
+    """A query of a destination's entries in a call or a scope, each through its own index."""
+    select = f"SELECT {columns} FROM {_TABLE} WHERE destination = ? AND horizon >= ? AND"
+    sql, in_call = f"{select} call = ?", (destination, horizon, call or _NO_CALL)
     if scope == call:
         return sql, in_call
-    return f"{sql} UNION ALL {select} scope = ? AND scope <> call", (*in_call, *values, destination, scope)
+    return f"{sql} UNION ALL {select} scope = ? AND scope <> call", (*in_call, destination, horizon, scope)
 
 
 def _row(entry: Entry, now: float) -> Values:
-    settled = None if entry.unsettled else now
+    horizon, settled = _FOR_EVER if entry.blocks else entry.touched, None if entry.unsettled else now
     body = _codec().dump_json(entry).decode()
-    return (
-        entry.version, entry.scope, entry.call, entry.tool, entry.destination,
-        int(entry.blocks), float(entry.touched), settled, body, entry.intent,
-    )  # fmt: skip
+    return entry.version, entry.call, float(horizon), float(entry.touched), settled, body, entry.intent

@@ -367,10 +367,13 @@ async def test_a_person_lists_and_resolves_an_unknown_effect(shared_location, cl
             "book",
             call.id,
         )
-        assert clinic.sent[0] in cli("ledger", "list", "--ledger", shared_location).stdout
+        for chosen, listed in (([], True), (["--call", call.id[:6]], True), (["--call", "b"], False)):
+            assert (clinic.sent[0] in cli("ledger", "list", *chosen, "--ledger", shared_location).stdout) == listed
+        assert "six digits" in cli("ledger", "resolve", "op_", answer, "--ledger", shared_location).stderr
         assert cli("ledger", "resolve", clinic.sent[0], "--ledger", shared_location).returncode == 2
         assert cli("ledger", "resolve", clinic.sent[0][:12], answer, "--ledger", shared_location).returncode == 0
-        assert cli("ledger", "resolve", clinic.sent[0], answer, "--ledger", shared_location).returncode == 2
+        again = cli("ledger", "resolve", clinic.sent[0], answer, "--ledger", shared_location)
+        assert again.returncode == 2 and "settled already" in again.stderr
         if answer == "--applied":
             with pytest.raises(cr.AlreadyApplied):
                 await book("tue")
@@ -382,6 +385,26 @@ async def test_a_person_lists_and_resolves_an_unknown_effect(shared_location, cl
 def test_listing_a_ledger_that_is_not_there_makes_none(cli):
     result = cli("ledger", "list", "--ledger", "typo.db")
     assert (result.returncode, os.path.exists("typo.db")) == (2, False) and "typo.db" in result.stderr
+
+
+def test_no_routine_statement_does_more_work_in_a_larger_ledger():
+    restart(":memory:", FakeClock())
+    ledger, steps = runtime.current().ledger, []
+    connection()._connection.set_progress_handler(lambda: steps.append(1), 1)
+    add = cr.effect("crm", rejects=(), receipt=str, scope=lambda: "ann")(lambda name: name)
+
+    def work(name):
+        steps.clear()
+        add(name), add(name)
+        ledger.run(lambda: ledger.store.expire(ledger.now() - ledger.retention))
+        ledger.entries(), ledger.entries(settled_too=True, call="abcdef")
+        return len(steps)
+
+    with cr.call("a"):
+        small = work("first")
+        for number in range(1000):
+            add(str(number))
+        assert work("last") < 2 * small
 
 
 def test_only_settled_entries_are_removed_when_they_expire(location):
