@@ -1,8 +1,11 @@
 """The CPU time of a real Pipecat call with and without `ReceiptObserver`. The target is at most 3% more.
 
-The two calls of a pair play the same conversation at the same time, each in a process of its own, so both meet the
-same load. All the agent's threads count, from building the pipeline until the receipt is in its file; the caller's
-thread does not. The services are scripted and cost almost nothing, so a real agent's share is smaller.
+Several processes are tied to each core and play the same conversation at the same moment, half of them observed, so
+both sides meet the same speed and load. In the next round the halves change places, which takes out whatever makes one
+process slower than another. Each process gives a figure for each two rounds, and the interval is Student's over those.
+
+All the agent's threads count, from building the pipeline until the receipt is in its file; the caller's thread does
+not. The services are scripted and cost almost nothing, so a real agent's share is smaller. Needs Linux.
 """
 
 import argparse
@@ -14,70 +17,118 @@ import os
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from contextlib import ExitStack
+from itertools import product
 from pathlib import Path
-from statistics import median
+from threading import BrokenBarrierError
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "LOGURU_LEVEL": "WARNING"}
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
+import numpy as np
+from scipy.special import stdtrit
+
 import otel_callreceipt as cr
-from otel_callreceipt.integrations.pipecat import ReceiptObserver
-from tests.runtimes.caller import Caller
-from tests.runtimes.conversation import conversation
-from tests.runtimes.pipecat_rig import place_call
+
+TARGET = 3  # percent
 
 
 async def one_call(observed, turns, seed):
-    """Milliseconds of CPU for each second of the call."""
+    """Milliseconds of CPU for each second of the call, and how many replies its receipt timed."""
+    from otel_callreceipt.integrations.pipecat import ReceiptObserver
+    from tests.runtimes.caller import Caller
+    from tests.runtimes.conversation import conversation
+    from tests.runtimes.pipecat_rig import place_call
+
     caller, began = Caller(conversation(turns, seed)), []
 
     def observers():
         began.extend([time.process_time(), time.monotonic()])
-        return [ReceiptObserver(f"CA{turns}")] if observed else []
+        return [ReceiptObserver(f"CA{turns}-{seed}")] if observed else []
 
     watching, _ = await place_call(caller, "CA1", observers)
-    for observer in watching:
-        timed = len((await observer.call.closed()).responses)
-        assert timed >= turns * 0.9, f"the receipt timed only {timed} of {turns} turns"
+    timed = sum([len((await observer.call.closed()).responses) for observer in watching])
     cr.shutdown()
-    return (time.process_time() - began[0] - caller.cpu_seconds) / (time.monotonic() - began[1]) * 1000
+    return (time.process_time() - began[0] - caller.cpu_seconds) / (time.monotonic() - began[1]) * 1000, timed
 
 
-def measure(observed, turns, seed):
+def measure(core, rounds, turns, together):
+    """One process's calls. `rounds` says which are observed."""
+    os.sched_setaffinity(0, {core})
+    from tests.runtimes.caller import clip
+    from tests.runtimes.conversation import PHRASES, VOICES
+    from tests.runtimes.phone import RATE
+
+    def call(observed, length, seed):
+        if observed:
+            cr.configure(ledger=Path(folder, "ledger.sqlite"), file=Path(folder, "calls.jsonl"))
+        return asyncio.run(one_call(observed, length, seed))
+
     for name in [name for name in os.environ if name.startswith(("OTEL_", "CALLRECEIPT_"))]:
         del os.environ[name]
-    with tempfile.TemporaryDirectory() as folder:
-        for length in (1, turns):  # the first call only loads what a process loads once
-            if observed:
-                cr.configure(ledger=Path(folder, "ledger.sqlite"), file=Path(folder, "calls.jsonl"))
+    costs = []
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as on_error:
+        on_error.callback(together.abort)
+        for phrase, voice in product(PHRASES, VOICES):  # or the making of them would count as the agent's work
+            clip(phrase, RATE, voice)
+        # A first call loads what a process loads only once.
+        assert any(call(True, 1, -attempt)[1] for attempt in (1, 2, 3)), "no first call got its reply"
+        for seed, observed in enumerate(rounds):
+            gc.collect()
             gc.freeze()
-            cost = asyncio.run(one_call(observed, length, seed))
-    return cost
+            together.wait()
+            cost, timed = call(observed, turns, seed)
+            assert timed >= turns * 0.9 or not observed, f"the receipt timed only {timed} of {turns} turns"
+            costs.append(cost)
+        on_error.pop_all()
+    return costs
+
+
+def extra_percent(costs, observed):
+    """The estimate and its 95% interval, from arrays by core, process and round."""
+    logs = np.log(costs)
+    logs -= logs.mean(axis=1, keepdims=True)  # what a core's processes share in a round: the script, speed and load
+    signed = np.where(observed, logs, -logs)
+    gains = signed[..., ::2] + signed[..., 1::2]
+    freedom = gains.size - 1 - gains[:, 0].size  # each core's mean is spent once for each two rounds
+    margin = stdtrit(freedom, 0.975) * np.sqrt(((gains - gains.mean()) ** 2).sum() / freedom / gains.size)
+    return [round(float(np.expm1(gains.mean() + side * margin)) * 100, 1) for side in (0, -1, 1)]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--turns", type=int, default=10, help="in each call")
-    parser.add_argument("--pairs", type=int, default=5)
-    parser.add_argument("--control", action="store_true", help="observe neither call, to see the method's noise")
+    parser.add_argument("--rounds", type=int, default=4, choices=range(2, 21, 2), metavar="N", help="an even number")
+    parser.add_argument("--pairs", type=int, default=2, choices=range(2, 9), metavar="N", help="of processes a core")
+    parser.add_argument("--cores", type=int, default=2)
+    parser.add_argument("--control", action="store_true", help="observe neither side, to see the method's noise")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
 
-    pairs = []
-    for seed in range(options.pairs):
-        with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
-            order = (False, True) if seed % 2 else (True, False)
-            calls = {side: pool.submit(measure, side and not options.control, options.turns, seed) for side in order}
-            pairs.append((calls[False].result(), calls[True].result()))
-    extra = [round((observed / plain - 1) * 100, 1) for plain, observed in pairs]
-    plain, observed = (round(median(side), 1) for side in zip(*pairs, strict=True))
+    cores = sorted(os.sched_getaffinity(0))[: options.cores]
+    observed = np.indices((len(cores), 2 * options.pairs, options.rounds)).sum(axis=0) % 2 == 0
+    spawn, count = multiprocessing.get_context("spawn"), len(cores) * 2 * options.pairs
+    with spawn.Manager() as manager, ProcessPoolExecutor(count, spawn) as pool:
+        together = manager.Barrier(count)
+        calls = [
+            [pool.submit(measure, core, rounds & (not options.control), options.turns, together) for rounds in plans]
+            for core, plans in zip(cores, observed, strict=True)
+        ]
+        for call in as_completed(each for on_core in calls for each in on_core):
+            if not isinstance(call.exception(), BrokenBarrierError):  # which only says that another one failed
+                call.result()
+        costs = np.array([[each.result() for each in on_core] for on_core in calls])
+
+    extra, low, high = extra_percent(costs, observed)
+    plain, watched = (round(float(costs[side].mean()), 1) for side in (~observed, observed))
+    verdict = "met" if high <= TARGET else "missed" if low > TARGET else "too close to call"
     if options.json:
-        figures = {"plain_ms_per_s": plain, "observed_ms_per_s": observed, "extra_cpu_percent": median(extra)}
-        print(json.dumps(figures | {"pairs_percent": extra}))
+        figures = {"plain_ms_per_s": plain, "observed_ms_per_s": watched, "extra_cpu_percent": extra}
+        print(json.dumps(figures | {"interval": [low, high], "target": verdict, "calls": costs.round(1).tolist()}))
     else:
-        print(f"CPU for each second of a call: {plain} ms without the observer, {observed} ms with it")
-        print(f"Extra CPU: {median(extra):.1f}% at the median of {extra}")
+        print(f"CPU for each second of {costs.size} calls: {plain} ms without the observer, {watched} ms with it")
+        print(f"Extra CPU: {extra}% (95% interval {low}% to {high}%). At most {TARGET}%: {verdict}")
 
 
 if __name__ == "__main__":

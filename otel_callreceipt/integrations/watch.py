@@ -59,7 +59,7 @@ class Watch:
         self._heard: list[tuple[Pcm, int, int, float]] = []
         self._played: list[tuple[Pcm, int, int, float, bool]] = []
         self._runs: dict[str, ToolRun] = {}  # by the model's id for the tool call
-        self._last_frame = self._last_reply = -inf
+        self._last_frame = self._counted = self._last_reply = -inf
         self._due = inf  # when the line will count as deaf, unless audio comes
         self._went_deaf = inf  # when it first did
         self._behind = 0.0  # seconds by which a steady flow of frames has fallen short of the clock
@@ -93,6 +93,7 @@ class Watch:
 
     def connect(self) -> None:
         if not (self.connected or self.over):
+            self.catch_up()
             self.connected = True
             self.call.connected()
             self._await_audio(monotonic())
@@ -100,6 +101,7 @@ class Watch:
     def listen(self, on: bool) -> None:
         """The application has turned the caller's audio on or off. None is owed while it is off."""
         if on != self.listening:
+            self.catch_up()
             self.listening = on
             self._await_audio(monotonic())
 
@@ -111,16 +113,19 @@ class Watch:
         self._due = min(now + DEAF_SECONDS, self._due + received * _RECOVERY) if owed else inf
 
     def hear(self, pcm: Pcm, rate: int, channels: int) -> None:
-        now, seconds = monotonic(), memoryview(pcm).nbytes / (2 * channels * rate)  # type: ignore[arg-type]
-        waited, self._last_frame = now - self._last_frame, now
-        self._await_audio(now, seconds)
-        if waited < _GAP:  # frames that keep coming, but too slowly, would date speech late and flatter the replies
-            self._behind = max(self._behind + waited - seconds * _LOSS, 0)
-            if self._behind > _MOST_BEHIND:
-                self._went_deaf = min(self._went_deaf, now)
+        self._last_frame = now = monotonic()
         self._heard.append((pcm, rate, channels, now))
         if len(self._heard) >= _BATCH:
             self.catch_up()
+
+    def _count(self, seconds: float, at: float) -> None:
+        """Follow the flow of the caller's audio, by a frame of this length."""
+        waited, self._counted = at - self._counted, at
+        self._await_audio(at, seconds)
+        if waited < _GAP:  # frames that keep coming, but too slowly, would date speech late and flatter the replies
+            self._behind = max(self._behind + waited - seconds * _LOSS, 0)
+            if self._behind > _MOST_BEHIND:
+                self._went_deaf = min(self._went_deaf, at)
 
     def play(self, pcm: Pcm, rate: int, channels: int, interruptible: bool) -> None:
         self._played.append((pcm, rate, channels, monotonic(), interruptible))
@@ -131,6 +136,7 @@ class Watch:
         """Give `caller` and `agent` the frames that are waiting. Use this before anything that depends on them."""
         heard, played, self._heard, self._played = self._heard, self._played, [], []
         for pcm, rate, channels, at in heard:
+            self._count(memoryview(pcm).nbytes / (2 * channels * rate), at)  # type: ignore[arg-type]
             self.caller.feed(pcm, rate, channels=channels, at=at)
         for pcm, rate, channels, at, interruptible in played:
             self.agent.play(pcm, rate, channels=channels, at=at, interruptible=interruptible)

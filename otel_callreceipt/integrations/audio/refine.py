@@ -1,7 +1,8 @@
 """Moves a voice detector's rough edge to where the sound really rises from, or sinks into, the line's noise."""
 
+from functools import cache
+
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from .samples import Floats, Samples
@@ -47,9 +48,15 @@ def is_cut(tape: Tape, stop: float) -> bool:
     )
 
 
+@cache
+def _taper(length: int) -> Floats:
+    taper = np.hanning(length).astype(np.float32)
+    return taper / np.linalg.norm(taper)
+
+
 def _spectra(samples: Samples, hop: int, rate: int) -> Floats:
-    taper = np.hanning(2 * hop).astype(np.float32)
-    frames = sliding_window_view(samples, 2 * hop)[::hop] * (taper / np.linalg.norm(taper))
+    hops = samples[: len(samples) // hop * hop].reshape(-1, hop)
+    frames = np.concatenate([hops[:-1], hops[1:]], axis=1) * _taper(2 * hop)
     size = round(2 * hop / 32) * 32  # odd lengths, as at 44.1 kHz, are slow
     power: Floats = np.abs(np.fft.rfft(frames, size)[:, _BINS]) ** 2 * (8000 / rate) + _NOISE_FLOOR**2
     return power
@@ -78,7 +85,7 @@ def _noise(power: Floats, beyond: Floats) -> Floats:
     # Loudness is judged over several spectra, or the choice would favour the noise's own low moments.
     loudness = np.convolve(np.log(power).mean(axis=1), np.ones(5), "valid")
     spectrum = power[np.argpartition(loudness, _QUIETEST)[:_QUIETEST] + 2].mean(axis=0)
-    smooth = np.convolve(np.pad(spectrum, 2, "edge"), np.ones(5) / 5, "valid")
+    smooth = np.convolve(np.concatenate([spectrum[[0, 0]], spectrum, spectrum[[-1, -1]]]), np.ones(5) / 5, "valid")
     # Compression leaves holes in the spectrum that come and go.
     noise: Floats = np.maximum(np.maximum(spectrum, smooth), np.sort(smooth)[len(smooth) * 3 // 4] / 3)
     if len(beyond) > 2 * _QUIETEST:

@@ -33,6 +33,17 @@ def is_a(value: object, *names: str) -> bool:
     return any(kind.__name__ in names for kind in type(value).__mro__)
 
 
+class Handlers(dict[type, Handler | None]):
+    """By a frame's type or its nearest base, which is searched for only once."""
+
+    def __init__(self, given: dict[type, Handler]) -> None:
+        self._given = given
+
+    def __missing__(self, kind: type) -> Handler | None:
+        found = self[kind] = next((self._given[base] for base in kind.__mro__ if base in self._given), None)
+        return found
+
+
 class Frames:
     def __init__(self, watch: Watch) -> None:
         self._watch, self._call = watch, watch.call
@@ -96,34 +107,21 @@ class Frames:
 
     def _listen(self, processor: FrameProcessor, handlers: dict[type, Handler]) -> None:
         """Wraps `push_frame`, because Pipecat's event for it costs more than the handlers do."""
-        push, dispatch, watch = processor.push_frame, self.dispatcher(handlers), self._watch
+        push, by_type, watch = processor.push_frame, Handlers(handlers), self._watch
 
         def push_frame(frame: f.Frame, direction: FrameDirection = FrameDirection.DOWNSTREAM) -> Any:
-            if not watch.over:
-                dispatch(processor, frame)
-            elif processor.push_frame is push_frame:  # the processor lives on in another call
-                processor.push_frame = push  # type: ignore[method-assign]
+            if watch.over:
+                if processor.push_frame is push_frame:  # the processor lives on in another call
+                    processor.push_frame = push  # type: ignore[method-assign]
+            elif handler := by_type[type(frame)]:
+                try:
+                    handler(processor, frame)
+                except Exception:
+                    with watch.guard:  # entered only now, since every audio frame comes this way
+                        raise
             return push(frame, direction)
 
         processor.push_frame = push_frame  # type: ignore[method-assign]
-
-    def dispatcher(self, handlers: dict[type, Handler]) -> Handler:
-        """This sees every audio frame, so it finds each type's handler only once."""
-        known: dict[type, Handler | None] = {}
-        guard = self._watch.guard
-
-        def dispatch(processor: FrameProcessor, frame: f.Frame) -> None:
-            try:
-                kind = type(frame)
-                if kind not in known:
-                    known[kind] = next((handlers[base] for base in kind.__mro__ if base in handlers), None)
-                if handler := known[kind]:
-                    handler(processor, frame)
-            except Exception:
-                with guard:
-                    raise
-
-        return dispatch
 
     def _caller_audio(self, transport: FrameProcessor, frame: f.InputAudioRawFrame) -> None:
         if not self._watch.connected:  # not every transport announces its client

@@ -18,7 +18,7 @@ from ...runtime import Path
 from ...tracing.call import Call
 from ..audio import AUDIO_GATES
 from ..watch import Watch
-from .frames import Frames, is_a, processors_in
+from .frames import Frames, Handlers, is_a, processors_in
 from .tools import CALLBACKS
 
 
@@ -47,7 +47,7 @@ class ReceiptObserver(BaseObserver):
         self._worker: PipelineWorker | None = None  # set if its transport is heard directly
         self._running = self._stepping_aside = self._speaking = False
         self._dial_out: CallStatus | None = None  # how the call ends unless someone answers
-        self._without_transport = frames.dispatcher(
+        self._without_transport = Handlers(
             frames.on_input
             | frames.on_turns
             | dict.fromkeys((f.BotStartedSpeakingFrame, f.BotStoppedSpeakingFrame), self._bot_state)
@@ -61,8 +61,10 @@ class ReceiptObserver(BaseObserver):
             if self._worker:
                 if isinstance(frame, f.ClientConnectedFrame):  # it can be pushed before this task first runs
                     self._watch.connect()
-            elif data.direction is FrameDirection.DOWNSTREAM or isinstance(frame, f.ErrorFrame):
-                self._without_transport(data.source, frame)
+            elif (handler := self._without_transport[type(frame)]) and (
+                data.direction is FrameDirection.DOWNSTREAM or isinstance(frame, f.ErrorFrame)
+            ):
+                handler(data.source, frame)
 
     async def on_pipeline_started(self) -> None:
         """Steps aside: Pipecat wakes an observer for each frame at each processor, which costs more than our work."""
