@@ -96,6 +96,7 @@ class _Tally:
         self._receipts: dict[str, CallSummary] = {}
         self._more: dict[str, dict[str, CallSummary]] = {}  # by source, for calls with more than one receipt
         self._seen: dict[str, dict[str, _Seen]] = {}
+        self._swept: dict[str, int] = {}  # by call, the parts that `_sweep` forgot of its first receipt's source
         self._sweep_at = _SWEEP_EVERY
         self._files: list[str | None] = []  # by batch. None for a backend, which may hold any part of a call
         self._marked: set[str | None] = set()  # the files that have start marks
@@ -154,8 +155,8 @@ class _Tally:
             receipt.last_batch = max(receipt.last_batch, *(seen.last_batch for seen in sources.values()))
             details = receipt.details
             if details.source in sources and sources[details.source].count <= details.count:
-                parts = receipt.parts | sources.pop(details.source).parts
-                receipt.parts = ALL if has_all(parts, details.count) else parts
+                parts = self._swept.get(call_id, 0) | sources.pop(details.source).parts
+                self._swept[call_id] = ALL if has_all(parts, details.count) else parts
                 if not sources:
                     del self._seen[call_id]
 
@@ -194,13 +195,13 @@ class _Tally:
         return self._matches(receipt.profile.labels) and self._calls.selection.includes(receipt.id, receipt.time_ns)
 
     def _is_cut(self, receipt: CallSummary, first: CallSummary) -> bool:
-        """`first` is the call's first receipt, which holds what `_sweep` forgot."""
+        """`first` is the call's first receipt."""
         file, seen = self._files[first.last_batch], self._seen.get(first.id, {})
-        marked = file in self._marked
-        if file is None or receipt.parts == ALL or not (seen or first.parts or marked):
+        marked, swept = file in self._marked, self._swept.get(first.id, 0)
+        if file is None or (receipt is first and swept == ALL) or not (seen or swept or marked):
             return False
         details = receipt.details
-        parts = first.parts if details.source == first.details.source else 0
+        parts = swept if details.source == first.details.source else 0
         parts |= seen[details.source].parts if details.source in seen else 0
         return bool(details.source) and is_cut(parts, details.count, marked=marked)
 

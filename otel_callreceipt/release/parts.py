@@ -19,6 +19,6 @@ def has_all(parts: int, events: int) -> bool:
 
 def is_cut(parts: int, events: int, *, marked: bool) -> bool:
     """Sampling takes all of a call's details and never its start mark. `marked`: the file has such marks at all."""
-    if parts >> _FIRST_EVENT:
+    if parts & ~MARKS[codec.STARTED]:
         return not has_all(parts, events)
-    return marked and not parts & MARKS[codec.STARTED]
+    return marked and not parts

@@ -83,7 +83,6 @@ class CallSummary(msgspec.Struct, gc=False):
     profile: Profile
     packed: bytes
     last_batch: int = 0  # no span of the call comes later in the sources
-    parts: int = 0  # the spans of the receipt's own source that were read; see `parts`
 
     @property
     def details(self) -> Details:

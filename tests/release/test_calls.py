@@ -196,6 +196,11 @@ def test_a_file_cut_at_any_line_ships_only_if_nothing_shows_the_loss(monkeypatch
         assert gate(write("cut.jsonl", kept))["exit_code"] == (0 if kept and unseen else 3)
 
 
+def test_a_receipt_with_only_its_call_span_was_cut(healthy):
+    kept = [span for span in load(healthy) if span["name"] in ("call_receipt", "call")]
+    assert gate(write("cut.jsonl", kept))["problems"] == {"sources": "open"}
+
+
 def test_a_cut_names_its_call_and_counts_only_if_that_is_selected(mixed):
     spans = load(mixed)
     gone = next(span for span in spans if span["name"] == "user_speech")
