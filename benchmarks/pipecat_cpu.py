@@ -2,7 +2,8 @@
 
 Several processes are tied to each core and play the same conversation at the same moment, half of them observed, so
 both sides meet the same speed and load. In the next round the halves change places, which takes out whatever makes one
-process slower than another. Each process gives a figure for each two rounds, and the interval is Student's over those.
+process slower than another. Frames come with jitter, or one call would always wake just behind another and find the
+core warm. Each process gives a figure for each two rounds, and the interval is Student's over those.
 
 All the agent's threads count, from building the pipeline until the receipt is in its file; the caller's thread does
 not. The services are scripted and cost almost nothing, so a real agent's share is smaller. Needs Linux.
@@ -37,11 +38,11 @@ TARGET = 3  # percent
 async def one_call(observed, turns, seed):
     """Milliseconds of CPU for each second of the call, and how many replies its receipt timed."""
     from otel_callreceipt.integrations.pipecat import ReceiptObserver
-    from tests.runtimes.caller import Caller
+    from tests.runtimes.caller import FRAME, Caller
     from tests.runtimes.conversation import conversation
     from tests.runtimes.pipecat_rig import place_call
 
-    caller, began = Caller(conversation(turns, seed)), []
+    caller, began = Caller(conversation(turns, seed), jitter=FRAME), []
 
     def observers():
         began.extend([time.process_time(), time.monotonic()])

@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import random
 import subprocess
 import threading
 import time
@@ -58,10 +59,10 @@ class Interval(NamedTuple):
 
 
 class Caller:
-    """`noise` is the line's standard deviation. The speech's is about 3,200."""
+    """`noise` is the line's standard deviation. The speech's is about 3,200. A frame is up to `jitter` s late."""
 
-    def __init__(self, script, noise=15, seed=0):
-        self.script, self._noise_level, self._seed = script, noise, seed
+    def __init__(self, script, noise=15, seed=0, jitter=0):
+        self.script, self._noise_level, self._seed, self._jitter = script, noise, seed, jitter
         self.cue = Cue()
         self.said = []
         self.answered = True  # an agent that is slow to start clears this until it is ready
@@ -107,7 +108,8 @@ class Caller:
         size, began, self._sent = round(FRAME * self.rate), time.monotonic(), 0
         self._began = began
         while True:
-            await asyncio.sleep(began + (self._sent + size) / self.rate - time.monotonic())
+            due = began + (self._sent + size) / self.rate + random.uniform(0, self._jitter)
+            await asyncio.sleep(due - time.monotonic())
             offset = self._sent % len(self._noise)
             frame = self._noise[offset : offset + size].copy()
             spoken, self._speech = self._speech[:size], self._speech[size:]
