@@ -51,5 +51,6 @@ def command(
             )
     else:
         event: Event = {"t_ms": 0, "type": f"outcome.{result}", "name": name}
-        places = export_event(call_id if pseudonymous else read_key(ledger).pseudonym(call_id), event, out)
+        pseudonym = call_id if pseudonymous else read_key(ledger, create=False).pseudonym(call_id)
+        places = export_event(pseudonym, event, out)
     click.echo(printable(f"{name} is {result}; sent to {' and '.join(places)}."))

@@ -145,7 +145,8 @@ def test_an_applications_own_handler_and_the_gate(booked, word, code):
     ("arguments", "message"),
     [
         (["c", "booked"], "either"),
-        (["c", "booked", "--verified"], "give --server or --out"),
+        (["0" * 32, "booked", "--verified", "--pseudonym"], "give --server or --out"),
+        (["c", "booked", "--refuted", "--out", "f"], "The key must be the agent's"),  # a new one would match no call
         (["c", "", "--verified", "--out", "f"], "NAME"),
         (["c", "booked", "--verified", "--pseudonym", "--out", "f"], "32 hex"),
         (["c", "booked", "--verified", "--server", "http://127.0.0.1:1"], "CALLRECEIPT_TOKEN"),
