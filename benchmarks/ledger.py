@@ -1,6 +1,7 @@
 """A durable claim and settle beside one DBOS step, on the same store, in shuffled rounds of one run.
 
 The DBOS figure is one more step inside a workflow that is already running, which is its cheapest durable unit.
+The floor is a bare durable insert and a bare durable update, with no library.
 """
 
 import argparse
@@ -17,6 +18,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 
 import otel_callreceipt as cr
 from benchmarks.common import Worker, launch_dbos, serve, show
+from otel_callreceipt.effects.database import open_database
 from tests.support import Postgres
 
 
@@ -36,6 +38,10 @@ async def timed_async(function, count):
         await function(number)
         times.append(time.perf_counter() - start)
     return statistics.median(times)
+
+
+def median_ratio(ours, theirs):
+    return round(statistics.median(a / b for a, b in zip(ours, theirs, strict=True)), 2)
 
 
 def write(number: int) -> int:
@@ -62,6 +68,21 @@ def work(variant, store):
             return await timed_async(step_async, count)
 
         launch_dbos(store)
+    elif variant == "floor":
+        database = open_database(store)
+        database.create(["CREATE TABLE floor (id TEXT PRIMARY KEY, state TEXT)"])
+
+        def claim_and_settle(_):
+            key = [os.urandom(16).hex()]
+            database.change("INSERT INTO floor VALUES (?, 'running')", key)
+            database.change("UPDATE floor SET state = 'done' WHERE id = ?", key)
+
+        def blocking(count):
+            return timed(claim_and_settle, count)
+
+        async def awaiting(count):
+            return blocking(count)
+
     else:
         cr.configure(ledger=store, file=os.devnull)
         step, step_async = (cr.effect("calendar", rejects=(), receipt=str)(each) for each in (write, write_async))
@@ -93,16 +114,15 @@ def main():
             ("SQLite", lambda who: f"sqlite:///{folder}/{who}.db"),
             ("PostgreSQL", lambda _: postgres.new_database()),
         ):
-            workers = {who: Worker("ledger", folder, who, new(who)) for who in ("effect", "dbos")}
+            workers = {who: Worker("ledger", folder, who, new(who)) for who in ("effect", "dbos", "floor")}
             for kind in ("sync", "async"):
                 times = {who: [] for who in workers}
                 for _ in range(options.rounds + 1):
-                    for who in random.sample(list(workers), 2):
+                    for who in random.sample(list(workers), len(workers)):
                         times[who].append(workers[who].ask([kind, options.operations]) * 1e6)
-                ours, theirs = times["effect"][1:], times["dbos"][1:]
-                ratio = statistics.median(a / b for a, b in zip(ours, theirs, strict=True))
-                medians = {"effect_us": round(statistics.median(ours)), "dbos_us": round(statistics.median(theirs))}
-                rows.append({"store": name, "tool": kind, **medians, "ratio": round(ratio, 2)})
+                medians = {f"{who}_us": round(statistics.median(each[1:])) for who, each in times.items()}
+                ratio, floor = (median_ratio(times[who][1:], times["dbos"][1:]) for who in ("effect", "floor"))
+                rows.append({"store": name, "tool": kind, **medians, "ratio": ratio, "floor_ratio": floor})
             for worker in workers.values():
                 worker.kill()
     return show(rows, options.json)
