@@ -44,13 +44,8 @@ class MediaStream(Attachment):
         return assigned(_interruptible, False)
 
     async def _attach(self) -> None:
-        call_id, start = self._call_id, dict[str, Any]()
-        while call_id is None:
-            self._read_ahead.append(await getattr(self._socket, self._methods[0])())
-            message = read_message(self._read_ahead[-1])
-            if message.get("event") != "connected" or len(self._read_ahead) > 2:
-                start = message["start"] if isinstance(message.get("start"), dict) else {}
-                call_id = start.get("callSid") or ""
+        start = await self._read_start() if self._call_id is None else {}
+        call_id = start.get("callSid") or self._call_id or ""
         await self._enter_call(call_id)
         self._caller = phone_lines[self.call] = CallerAudio(self.call)
         self._undo.callback(phone_lines.pop, self.call, None)
@@ -65,6 +60,19 @@ class MediaStream(Attachment):
             audio = start.get("mediaFormat", {})
             if (audio.get("encoding", "audio/x-mulaw"), int(audio.get("sampleRate", RATE))) != ("audio/x-mulaw", RATE):
                 raise ValueError("Twilio sends only 8 kHz mu-law")
+
+    async def _read_start(self) -> dict[str, Any]:
+        """Read as far as `start`. Empty if something else comes in its place."""
+        while True:
+            try:
+                self._read_ahead.append(await getattr(self._socket, self._methods[0])())
+            except Exception:
+                if getattr(self._socket, "close_code", None) is None:
+                    raise
+                return {}  # the bridge's own read will find the socket closed
+            message = read_message(self._read_ahead[-1])
+            if message.get("event") != "connected" or len(self._read_ahead) > 2:
+                return message["start"] if isinstance(message.get("start"), dict) else {}
 
     async def _receiving(self, *args: Any, **kwargs: Any) -> Any:
         if self._read_ahead:
@@ -155,7 +163,7 @@ class MediaStream(Attachment):
         with self._guard:
             self._acknowledge(at)
             self._caller.close(at)
-            if not self._playout.close(at) or self._had_gap or at - self._framed_at > DEAF_SECONDS:
+            if not self._playout.close(at, self._framed_at) or self._had_gap or at - self._framed_at > DEAF_SECONDS:
                 self.call.missing(*AUDIO_GATES)
         if not status and self.call in without_model:  # the bridge gave up, and the caller was still there
             status = "failed"

@@ -17,6 +17,7 @@ MARK_PREFIX = "callreceipt:"
 _MARK_EVERY = 0.5  # seconds of audio
 _IDLE = 0.1  # seconds with nothing to play, after which audio counts as a new start
 _OVERDUE = 3  # seconds after its audio could have ended by which a mark must be back
+_LATE = 0.5  # the same while the socket is being read, beyond the time that the last mark took
 _MAX_QUEUED = 100_000  # far more than the ten minutes that Twilio itself holds
 
 
@@ -38,7 +39,7 @@ class _Clear:
 class _Mark:
     name: str
     due: float
-    cleared: float = inf  # when the next `clear` was sent
+    void_from: float = inf  # when a `clear` was sent behind it, or a later mark came back
 
 
 class Playout:
@@ -47,12 +48,13 @@ class Playout:
     def __init__(self, agent: AgentAudio) -> None:
         self._agent = agent
         self._queue: deque[_Chunk | _Clear | _Mark] = deque()  # sent, and not yet placed in time
-        self._marks: dict[str, _Mark] = {}  # those in the queue that have not come back
+        self._marks: dict[str, _Mark] = {}  # those that have not come back
         self._numbers = count(1)
         self._unmarked = 0.0  # seconds of audio since the last mark
         self._earliest_end = -inf  # of all that was sent, if there were no delay
         self._played_until = self._heard_until = -inf
         self._delay: float | None = None  # from sending audio to an idle line until it plays
+        self._lag: float | None = None  # how long after it was due the last mark came back
 
     def media(self, mulaw: bytes, at: float, interruptible: bool) -> None:
         if len(self._queue) >= _MAX_QUEUED:
@@ -67,7 +69,7 @@ class Playout:
         self._queue.append(_Clear(at))
         self._unmarked, self._earliest_end = inf, -inf
         for mark in self._marks.values():
-            mark.cleared, mark.due = min(mark.cleared, at), min(mark.due, at)
+            mark.void_from, mark.due = min(mark.void_from, at), min(mark.due, at)
 
     def next_mark(self, at: float) -> str | None:
         """The name of a mark to send now, if one is needed."""
@@ -80,8 +82,9 @@ class Playout:
 
     def returned(self, name: str, at: float) -> None:
         mark = self._marks.pop(name, None)
-        if mark is None or at >= mark.cleared:
+        if mark is None or at >= mark.void_from:
             return
+        self._lag = max(at - mark.due, 0)
         if not (chunks := self._take(mark, at)):
             return
         # The delay, from sending to playing, with which the last of these would end at `at`.
@@ -93,9 +96,10 @@ class Playout:
             self._delay = delay
         self._place(chunks, delay, at, "acknowledged")
 
-    def close(self, at: float) -> bool:
+    def close(self, at: float, read_until: float) -> bool:
         """Place what is left. False if marks failed to come back, so that playback is not known."""
-        acknowledged = all(at - mark.due <= _OVERDUE for mark in self._marks.values())
+        owed = inf if self._lag is None else max(at - _OVERDUE, read_until - self._lag - _LATE)
+        acknowledged = all(mark.due >= owed for mark in self._marks.values())
         chunks = self._take(None, at)
         self._place(chunks, self._delay or 0, at, "runtime" if self._delay is None else "acknowledged")
         self._agent.close(at)
@@ -108,7 +112,7 @@ class Playout:
             if isinstance(item, _Chunk):
                 chunks.append(item)
             elif isinstance(item, _Mark):
-                self._marks.pop(item.name, None)
+                item.void_from = min(item.void_from, at)  # still owed: Twilio may have ignored the message before it
             elif self._queue and self._queue[0] is mark:
                 self._place(chunks, at - item.sent if self._delay is None else self._delay, at, "acknowledged")
             else:

@@ -69,6 +69,8 @@ class Line:
             return
         message, at = json.loads(envelope["text"]), self.now + self._delay
         self.received.append(message)
+        if message.get("streamSid") != "MZ1":
+            return
         if message["event"] == "media":
             begin = self._busy_until if self._busy_until > at else at + self._buffer
             self._busy_until = begin + len(base64.b64decode(message["media"]["payload"])) / 8000

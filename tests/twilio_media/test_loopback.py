@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from contextlib import suppress
 
 import aiohttp.web
 import pytest
@@ -78,3 +79,25 @@ async def test_aiohttp():
         assert await done == (["connected", "start", "stop"], "completed")
     finally:
         await runner.cleanup()
+
+
+@pytest.mark.parametrize("code", [1000, 1011])
+async def test_a_socket_that_closes_before_start_ends_the_bridges_own_loop(code):
+    done = asyncio.Future()
+
+    async def answer(socket):
+        seen = []
+        try:
+            async with twilio_media.attach(socket) as stream:
+                with suppress(websockets.ConnectionClosedError):
+                    async for message in socket:
+                        seen.append(message)
+            done.set_result((seen, stream.call.receipt.verdict))
+        except websockets.ConnectionClosed as error:
+            done.set_exception(error)
+
+    async with websockets.serve(answer, "127.0.0.1", 0) as server:
+        async with websockets.connect(f"ws://127.0.0.1:{server.sockets[0].getsockname()[1]}", proxy=None) as socket:
+            await socket.send(connected := json.dumps({"event": "connected"}))
+            await socket.close(code)
+        assert await done == ([connected], "insufficient_evidence" if code == 1000 else "unreachable")

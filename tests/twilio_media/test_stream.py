@@ -128,6 +128,26 @@ async def test_marks_that_never_return_leave_playback_unknown(clock):
     assert gate(receipt, "turn_timing") == gate(receipt, "interruption") == ("unknown", "not_observed")
 
 
+@pytest.mark.parametrize("chunk", [0.2, 30])
+async def test_audio_that_twilio_never_acknowledged_is_unknown_however_soon_the_caller_leaves(clock, chunk):
+    unaddressed = [message | {"streamSid": None} for message in speech(chunk=chunk)]
+    receipt = await converse(Line(clock, caller(seconds=6)), (3.5, unaddressed))
+    assert gate(receipt, "turn_timing") == ("unknown", "not_observed")
+
+
+@pytest.mark.parametrize(("sid", "verdict"), [("MZ1", "healthy"), (None, "insufficient_evidence")])
+async def test_a_last_reply_is_not_taken_as_played_while_its_mark_is_late(clock, sid, verdict):
+    last = [message | {"streamSid": sid} for message in speech()]
+    line = Line(clock, caller((5, "Yes please"), seconds=8.5), delay=0.06, buffer=0.2)
+    assert (await converse(line, (3.5, speech("Hello")), (6.2, last)))["verdict"] == verdict
+
+
+async def test_a_clear_that_twilio_ignored_is_no_stop_though_later_marks_return(clock):
+    line = Line(clock, caller((5, "No thanks"), seconds=14))
+    receipt = await converse(line, (3.5, speech()[:15]), (5.2, [{"event": "clear"}]), (6.6, speech("Sorry")))
+    assert gate(receipt, "interruption") == ("unknown", "not_observed")
+
+
 async def test_a_bridge_that_stops_listening_for_good_is_unknown(clock):
     async def deaf(stream, socket):
         clock.advance(20)
