@@ -62,14 +62,18 @@ class SessionWatcher(RealtimeModelListener):
         sent: Callable[[object], None],
         appended: Callable[[bytes], None],
         raised: Callable[[Exception], None],
+        dropped: Callable[[], None],
     ) -> None:
         self._call, self._guard = call, Guard(call)
         self._received, self._sent, self._appended, self._raised = received, sent, appended, raised
+        self._dropped = dropped
         self._tool_calls: dict[str, _OneToolCall] = {}  # those that have no output yet
 
     async def on_event(self, event: RealtimeModelEvent) -> None:
         if event.type == "exception":
             self._raised(event.exception)
+        elif event.type == "end_of_stream":  # the server closed the socket in an orderly way
+            self._dropped()
         if event.type != "raw_server_event":
             return
         self._received(event.data)

@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable
 from math import inf
 from typing import Any, Unpack
 
-from ..core.events import MAX_EVENTS
+from ..core.events import MAX_EVENTS, Gate
 from ..tracing.call import Call
-from .audio import AUDIO_GATES, AgentAudio, CallerAudio, from_alaw, from_mulaw
+from .audio import AUDIO_GATES, DEAF_SECONDS, AgentAudio, CallerAudio, from_alaw, from_mulaw
 from .audio.samples import Pcm
 from .sockets import Attachment, Options, message_in, methods_of, phone_lines, read_message, without_model
 
@@ -39,6 +39,8 @@ class Realtime(Attachment):
         self._noticed: dict[str, float] = {}  # when the server noticed each item of speech not yet transcribed
         self._lock = threading.Lock()  # guards the agent's audio, which a sound device's thread may report
         self._playing_from: float | None = None  # by the server's output buffer
+        self._appended_at = inf
+        self._unheard: set[Gate] = set()
         self._connected = self._on_phone = self._has_samples = self._has_playback = self._ended = False
 
     def played(self, pcm: Pcm, rate: int = 24000, *, at: float | None = None, interruptible: bool = True) -> None:
@@ -46,6 +48,7 @@ class Realtime(Attachment):
         if not self._phone():
             with self._lock:
                 self._has_playback = True
+                self._note_gap(self._now())
                 self._agent.play(pcm, rate, at=at, interruptible=interruptible)
 
     def cleared(self, *, at: float | None = None) -> None:
@@ -63,7 +66,7 @@ class Realtime(Attachment):
         if self._methods is None:
             from .openai_agents import SessionWatcher
 
-            watcher = SessionWatcher(self.call, received, sent, self._guard(self._append), raised)
+            watcher = SessionWatcher(self.call, received, sent, self._guard(self._append), raised, self._dropped)
             watcher.send = self._replace(self._connection.model, "send_event", watcher.sending)
             self._connection.model.add_listener(watcher)
             self._undo.callback(self._connection.model.remove_listener, watcher)
@@ -99,9 +102,14 @@ class Realtime(Attachment):
         return line
 
     def _raised(self, error: Any) -> None:
-        """All three clients run on `websockets`. A close that began on this side is no fault, however it went."""
-        if type(error).__name__ == "ConnectionClosedError" and not (error.sent and error.sent.code == 1000):
-            without_model.add(self.call)
+        """All three clients run on `websockets`. Only a close that began on this side is no fault."""
+        kind = type(error).__name__
+        broke = kind == "ConnectionClosedError" and not (error.sent and error.sent.code == 1000)
+        if broke or (kind == "ConnectionClosedOK" and error.rcvd_then_sent):
+            self._dropped()
+
+    def _dropped(self) -> None:
+        without_model.add(self.call)
 
     def _fail_if_dropped(self) -> None:
         """Without samples this is SIP, where an ordinary hang-up breaks the socket too."""
@@ -117,9 +125,15 @@ class Realtime(Attachment):
 
     def _append(self, audio: bytes) -> None:
         if not (self._phone() or self._on_phone):
-            self._has_samples = True
+            self._note_gap(now := self._now())
+            self._has_samples, self._appended_at = True, now
             decode, rate = _FORMATS[self._format["type"] if isinstance(self._format, dict) else self._format]
             self._caller.feed(decode(audio), rate)
+
+    def _note_gap(self, now: float) -> None:
+        """Turn detection needs a steady flow. A microphone that is off only during playback hides only barge-ins."""
+        if self._detection and now - self._appended_at > DEAF_SECONDS:
+            self._unheard.update(AUDIO_GATES if now - self._agent.busy_until > DEAF_SECONDS else ["interruption"])
 
     def _received(self, raw: object) -> None:
         event, now = read_message(raw), self._now()
@@ -165,6 +179,9 @@ class Realtime(Attachment):
         if self._ended or self._phone() or self._on_phone:
             return
         self._ended, at = True, self._now()
+        self._note_gap(at)
+        if self._unheard:
+            self.call.missing(*sorted(self._unheard))
         self._buffer_stopped(at)
         self._caller.close(at)
         with self._lock:

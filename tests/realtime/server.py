@@ -33,8 +33,11 @@ class Server:
         await self._open.wait()
         await self._socket.send(json.dumps({"type": kind, "event_id": f"event_{next(self._numbers)}", **fields}))
 
-    def drop(self):
-        self._socket.transport.abort()
+    async def drop(self, code=None):
+        if code:
+            await self._socket.close(code)
+        else:
+            self._socket.transport.abort()
 
     async def speech_started(self, offset_ms):
         await self.send("input_audio_buffer.speech_started", audio_start_ms=offset_ms, item_id="item")

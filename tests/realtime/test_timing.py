@@ -35,10 +35,10 @@ class Client:
         while await self._receive() != "input_audio_buffer.cleared":
             pass
 
-    async def lose_the_model(self):
+    async def lose_the_model(self, code=None):
         """The application catches the error, as most bridges do."""
-        self.server.drop()
-        with suppress(websockets.ConnectionClosedError):
+        await self.server.drop(code)
+        with suppress(websockets.ConnectionClosed, StopAsyncIteration):
             while True:
                 await self._receive()
 
@@ -149,6 +149,29 @@ async def test_with_samples_and_a_speaker_any_turn_detection_is_timed(kind, cloc
     assert client.receipt["gates"]["reachability"]["status"] == "pass"
 
 
+@pytest.mark.parametrize("resumes", [True, False])
+@pytest.mark.parametrize(
+    ("detection", "reply", "timing", "interruption"),
+    [
+        (SERVER_VAD, "Yes", "unknown", "unknown"),
+        (SERVER_VAD, REPLY, "pass", "unknown"),
+        (None, "Yes", "pass", "skipped"),
+    ],
+    ids=["the microphone dies", "it is off during the reply", "push to talk"],
+)
+async def test_a_long_gap_in_the_appended_audio(clock, detection, reply, timing, interruption, resumes):
+    async with connect("websocket", clock, detection) as client:
+        for frame, end in frames(track(2.5, 24000, [(0.5, say("Six seats please", 24000))], 100), 24000, 0.1):
+            clock.advance(end - clock.monotonic())
+            await client.append(bytes(frame))
+        client.realtime.played(say(reply, 24000))
+        clock.advance(8)
+        if resumes:
+            await client.append(bytes(4800))
+    gates = client.receipt["gates"]
+    assert (gates["turn_timing"]["status"], gates["interruption"]["status"]) == (timing, interruption)
+
+
 async def test_generated_audio_is_not_taken_for_playback(kind, clock):
     async with connect(kind, clock) as client:
         steps = {1: lambda: client.server.speech_started(0), 2.5: lambda: client.server.audio(bytes(4800))}
@@ -229,7 +252,8 @@ async def test_words_that_the_detector_did_not_hear_leave_timing_unknown(clock, 
 @pytest.mark.parametrize(
     ("then", "verdict"), [("leaves", "call_failed"), ("reconnects", "healthy"), ("waits for stop", "healthy")]
 )
-async def test_a_bridge_that_hangs_up_because_the_model_dropped_has_failed(kind, clock, then, verdict):
+@pytest.mark.parametrize("code", [None, 1000])
+async def test_a_bridge_that_hangs_up_because_the_model_dropped_has_failed(kind, clock, code, then, verdict):
     line = Line(clock, caller(seconds=6))
     socket = await line.accept()
     async with twilio_media.attach(socket) as phone:
@@ -240,7 +264,7 @@ async def test_a_bridge_that_hangs_up_because_the_model_dropped_has_failed(kind,
                 await socket.send_json(each)
             while line.now < 5:
                 await socket.receive_json()
-            await client.lose_the_model()
+            await client.lose_the_model(code)
         if then == "reconnects":
             async with connect(kind, clock, call_id=None):
                 pass
@@ -251,13 +275,27 @@ async def test_a_bridge_that_hangs_up_because_the_model_dropped_has_failed(kind,
 
 
 @pytest.mark.parametrize(("audio", "status"), [(bytes(4800), "failed"), (None, "completed")], ids=["websocket", "sip"])
-async def test_a_dropped_socket_fails_the_call_whose_audio_it_carried(kind, clock, audio, status):
+@pytest.mark.parametrize("code", [None, 1000, 1001])
+async def test_a_dropped_socket_fails_the_call_whose_audio_it_carried(kind, clock, code, audio, status):
     """On SIP the same close is how an ordinary hang-up looks."""
     async with connect(kind, clock) as client:
         if audio:
             await client.append(audio)
-        await client.lose_the_model()
+        await client.lose_the_model(code)
     assert client.receipt["terminal_status"] == status
+
+
+async def test_a_socket_that_the_application_closes_was_not_dropped(clock):
+    async with (
+        realtime_api() as server,
+        server.connection() as connection,
+        openai_realtime.attach(connection, "call-1") as realtime,
+    ):
+        await connection.input_audio_buffer.append(audio=base64.b64encode(bytes(4800)).decode())
+        await connection.close()
+        async for _ in connection:
+            pass
+    assert realtime.call.receipt.terminal_status == "completed"
 
 
 @pytest.mark.parametrize(("reconnects", "status"), [(False, "failed"), (True, "completed")])
