@@ -20,6 +20,7 @@ _ORDINARY = re.compile(
 )
 _SILENCE = re.compile("silence|inactivity")
 _LATENCY = "convai_ttf_audio_since_silence"  # in seconds. The other metrics each time only a part of the wait
+_LEFT_WAITING = 10  # seconds from the start of the caller's speech, whose end is not given
 _OWN_TOOLS = (  # no side effect outside the call
     "end_call", "language_detection", "transfer_to_agent", "transfer_to_number", "skip_turn",
     "play_keypad_touch_tone", "voicemail_detection",
@@ -50,7 +51,7 @@ def _conversation(data: Json, status: str) -> Iterator[Fact]:
     metadata, transcript = f.obj(data, "metadata") or data, f.objects(data.get("transcript"))
     start, seconds = f.when(metadata.get("start_time_unix_secs")), f.number(metadata.get("call_duration_secs"))
     end = f.when(start + (seconds or 0) * 1000) if start else None
-    result = f.word(f.obj(metadata, "phone_call").get("call_result"))
+    result = f.word((f.obj(metadata, "phone_call") or f.obj(metadata, "whatsapp")).get("call_result"))
     if status == "initiated":
         yield Fact("status", "queued", start)
     elif result not in _UNREACHED and (transcript or status == "in-progress" or (seconds and status != "failed")):
@@ -80,8 +81,8 @@ def _conversation(data: Json, status: str) -> Iterator[Fact]:
 def _speech(transcript: list[Json]) -> Iterator[f.Said]:
     """Only an entry's start is given, in whole seconds, so it is put in the middle of that second."""
     for entry in transcript:
-        if entry.get("message") and (time := entry.get("time_in_call_secs")) is not None:
-            yield f.Said(f.word(entry.get("role")) == "user", (f.number(time) or 0) * 1000 + 500, None)
+        if entry.get("message") and entry.get("time_in_call_secs") is not None:
+            yield f.Said(f.word(entry.get("role")) == "user", _second(entry) * 1000 + 500, None)
 
 
 def _turns(transcript: list[Json], seconds: float) -> Iterator[Fact]:
@@ -89,21 +90,30 @@ def _turns(transcript: list[Json], seconds: float) -> Iterator[Fact]:
     for index, entry in enumerate(transcript):
         latency = f.number(f.obj(entry, "conversation_turn_metrics", "metrics", _LATENCY).get("elapsed_time"))
         if f.word(entry.get("role")) == "user":
+            yield from _unanswered(asked, _second(entry))
             asked = asked if entry.get("ignored_as_backchannel") else entry
         elif latency or (asked and entry.get("message")):
             yield f.turn(index, latency and latency * 1000)
             asked = None
-    if asked and seconds - (f.number(asked.get("time_in_call_secs")) or 0) > 10:  # counted from the start of speech
+    yield from _unanswered(asked, seconds)
+
+
+def _unanswered(asked: Json | None, until: float) -> Iterator[Fact]:
+    if asked and until - _second(asked) > _LEFT_WAITING:
         yield Fact("unmeasured")
+
+
+def _second(entry: Json) -> float:
+    return f.number(entry.get("time_in_call_secs")) or 0
 
 
 def _tools(entry: Json, end: float | None) -> Iterator[Fact]:
     """`entry` is one of the transcript, or a workflow's step, whose tools are listed nowhere else."""
     for request in f.objects(entry.get("tool_calls") or entry.get("requests")):
-        name = request.get("tool_name")
+        name, kind = request.get("tool_name"), request.get("type")
         if name == "transfer_to_number":
             yield Fact("transfer", "started", end, f.identifier(request.get("request_id")) or "")
-        elif name not in _OWN_TOOLS and request.get("type") not in ("system", "workflow"):
+        if not (kind in ("system", "workflow") if kind else name in _OWN_TOOLS):
             yield f.tool(name, request.get("request_id"))
     for result in f.objects(entry.get("tool_results") or entry.get("results")):
         for step in f.objects(f.obj(result, "result").get("steps")):

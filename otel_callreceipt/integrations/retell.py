@@ -2,6 +2,7 @@
 
 import hmac
 from collections.abc import Iterator
+from itertools import pairwise
 
 from ..core.errors import InputError
 from .hosted import facts as f
@@ -89,9 +90,22 @@ def _ended(call: Json, status: str, started: float | None) -> Iterator[Fact]:
         if history and not stage:
             yield Fact("history")
         for entry in history:
-            kind = entry.get("type") or entry.get("name")
-            if f.word(entry.get("role")) == "tool_call_invocation" and kind not in _OWN_TOOLS:
+            if f.word(entry.get("role")) == "tool_call_invocation" and _kind(entry) not in _OWN_TOOLS:
                 yield f.tool(entry.get("name"), entry.get("tool_call_id"))
+    yield from _last_transfer(transcript, end)
+
+
+def _kind(request: Json) -> object:
+    return request.get("type") or request.get("name")
+
+
+def _last_transfer(transcript: list[Json], end: float | None) -> Iterator[Fact]:
+    """A call object has no transfer events, and a caller whose transfer failed simply hangs up."""
+    if requests := [entry.get("tool_call_id") for entry in transcript if _kind(entry) == "transfer_call"]:
+        failed = any(
+            each.get("tool_call_id") == requests[-1] and each.get("successful") is False for each in transcript
+        )
+        yield Fact("transfer", "failed" if failed else "started", end, "transfer_call")
 
 
 def _history(call: Json, name: str) -> list[Json]:
@@ -99,12 +113,23 @@ def _history(call: Json, name: str) -> list[Json]:
 
 
 def _speech(transcript: list[Json]) -> Iterator[f.Said]:
-    """Words are timed in seconds from the call's start."""
+    """Words are timed in seconds from the call's start. An entry is split where it spans a long silence."""
     for entry in transcript:
-        if (role := f.word(entry.get("role"))) in ("user", "agent"):
+        role = f.word(entry.get("role"))
+        if role == "user" or (role == "agent" and not f.obj(entry, "metadata").get("is_backchannel")):
             words = f.objects(entry.get("words")) or [{}]
-            start, stop = f.number(words[0].get("start")), f.number(words[-1].get("end"))
-            yield f.Said(role == "user", start and start * 1000, stop and stop * 1000)
+            start = _ms(words[0], "start")
+            for word, following in pairwise(words):
+                stop, resumed = _ms(word, "end"), _ms(following, "start")
+                if stop and resumed and resumed - stop > f.LEFT_WAITING_MS:
+                    yield f.Said(role == "user", start, stop)
+                    start = resumed
+            yield f.Said(role == "user", start, _ms(words[-1], "end"))
+
+
+def _ms(word: Json, edge: str) -> float | None:
+    seconds = f.number(word.get(edge))
+    return seconds and seconds * 1000
 
 
 def verify(headers: Headers, body: bytes, secret: str, *, now: float | None = None) -> None:

@@ -401,3 +401,69 @@ def test_any_value_in_any_field_gives_a_valid_stream_or_a_clear_error(provider, 
                 continue
             assert not any(cr.evaluate(stream.events).healthy for stream in streams)
         holder[key] = kept
+
+
+def retell_said(role, *spans, **fields):
+    return {"role": role, "content": "SECRET", "words": [{"start": a, "end": b} for a, b in spans], **fields}
+
+
+def asked_twice(source, pause):
+    """The caller speaks from 1 to 2 s and again after the pause. The provider times only the reply to that."""
+    again = 2 + pause
+    if source == "vapi":
+        spans = [("user", 1, 2), ("user", again, again + 1), ("bot", again + 2, again + 3)]
+        messages = [{"role": role, "time": p.START + a * 1000, "endTime": p.START + b * 1000} for role, a, b in spans]
+        return vapi, p.vapi_report(turns=[800], artifact={"messages": messages})
+    if source == "elevenlabs":
+        payload = p.elevenlabs()
+        payload["data"]["transcript"][0]["time_in_call_secs"] = again
+        payload["data"]["transcript"].insert(0, {"role": "user", "message": "SECRET", "time_in_call_secs": 1})
+        return elevenlabs, payload
+    spans = [(1, 2), (again, again + 1)]
+    said = [retell_said("user", *spans)] if source == "retell, one entry" else [retell_said("user", s) for s in spans]
+    return retell, p.retell(turns=[800], transcript_with_tool_calls=[*said, retell_said("agent", (again + 2, 29))])
+
+
+@pytest.mark.parametrize("source", ["vapi", "retell", "retell, one entry", "elevenlabs"])
+@pytest.mark.parametrize(("pause", "status"), [(1, "pass"), (15, "unknown")])
+def test_a_quick_reply_does_not_hide_that_the_caller_had_to_ask_twice(source, pause, status):
+    assert judged(*asked_twice(source, pause)).gates["turn_timing"].status == status
+
+
+@pytest.mark.parametrize(
+    ("then", "status"), [([], "unknown"), ([retell_said("agent", (3.5, 29))], "pass")], ids=["silence", "reply"]
+)
+def test_retells_backchannel_is_no_reply(then, status):
+    mhm = retell_said("agent", (1.5, 1.8), metadata={"is_backchannel": True})
+    history = [retell_said("user", (1, 3)), mhm, *then]
+    receipt = judged(retell, p.retell(turns=[500], transcript_with_tool_calls=history))
+    assert receipt.gates["turn_timing"].status == status
+
+
+@pytest.mark.parametrize(
+    ("results", "reason"),
+    [([False], "refuted"), ([None], "not_verified"), ([True], "not_verified"), ([False, True], "not_verified")],
+)
+def test_a_transfer_that_only_retells_transcript_shows_is_expected(results, reason):
+    payload = p.retell()
+    for number, successful in enumerate(results):
+        payload["call"]["transcript_with_tool_calls"] += [
+            {"role": "tool_call_invocation", "type": "transfer_call", "name": "SECRET", "tool_call_id": f"t{number}"},
+            {"role": "tool_call_result", "tool_call_id": f"t{number}", "successful": successful},
+        ]
+    outcome = judged(retell, payload).gates["outcome"]
+    assert (outcome.reason, outcome.subject) == (reason, "transfer")
+
+
+@pytest.mark.parametrize("name", ["end_call", "transfer_to_number"])
+@pytest.mark.parametrize(("kind", "status"), [("webhook", "unknown"), ("system", "skipped"), (None, "skipped")])
+def test_a_webhook_named_like_one_of_elevenlabs_own_tools_is_still_an_effect(name, kind, status):
+    entry = {"role": "agent", "tool_calls": [{"type": kind, "tool_name": name, "request_id": "1"}]}
+    assert judged(elevenlabs, p.elevenlabs(more=[entry])).gates["tool_effect"].status == status
+
+
+@pytest.mark.parametrize("channel", ["phone_call", "whatsapp"])
+@pytest.mark.parametrize("result", ["voicemail", "busy", "no_answer", "failed"])
+def test_elevenlabs_call_results_on_either_channel(channel, result):
+    receipt = judged(elevenlabs, p.elevenlabs(**{channel: {"call_result": result}}))
+    assert state(receipt, "reachability") == ("fail", result)

@@ -18,8 +18,8 @@ Kind = Literal[
     "status", "answered", "turn", "unmeasured", "speech", "tool", "history", "transfer", "ended", "final", "label"
 ]
 REQUEST = "request "  # and a tool's name: the span of one delivery of a provider's request to the tool's endpoint
+LEFT_WAITING_MS = 4000
 _DAY_MS = 86_400_000
-_LEFT_WAITING_MS = 4000
 
 
 class Fact(NamedTuple):
@@ -120,8 +120,12 @@ def turns(latencies: Sequence[object], speech: Sequence[Said], end_ms: float | N
         for asked, reply in pairwise(speech)
     )
     silence_ms = end_ms - speech[-1].stop_ms if speech and speech[-1].stop_ms and end_ms else inf
-    left_waiting = speech and speech[-1].by_caller and silence_ms > _LEFT_WAITING_MS
-    if waits > len(latencies) or left_waiting:
+    left_waiting = speech and speech[-1].by_caller and silence_ms > LEFT_WAITING_MS
+    asked_again = any(
+        asked.by_caller and again.by_caller and (again.start_ms or 0) - (asked.stop_ms or inf) > LEFT_WAITING_MS
+        for asked, again in pairwise(speech)
+    )
+    if waits > len(latencies) or left_waiting or asked_again:
         yield Fact("unmeasured")
 
 
