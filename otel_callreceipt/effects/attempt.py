@@ -1,13 +1,13 @@
 """One send: its durable claim, its lease, and its result."""
 
 import logging
+from asyncio import AbstractEventLoop
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from ..tracing.processor import SCOPE
 from ..tracing.trace import Draft
-from .declaration import Declaration, Operation
 from .entry import Entry, Note, Outcome
 from .errors import LedgerError
 from .ledger import NO_RESULT, Ledger, Live
@@ -29,11 +29,11 @@ class Attempt:
         ledger: Ledger,
         witness: Witness | None,
         before: Entry,
-        declaration: Declaration,
-        operation: Operation,
+        live: Live,
         arguments: str,
         read_ns: int,
         turn: Draft | None,
+        loop: AbstractEventLoop | None,
         *,
         unrivalled: bool = False,
     ) -> "Attempt | None":
@@ -44,18 +44,20 @@ class Attempt:
         )
         event = {
             "type": "tool.attempted", "operation_id": entry.operation_id, "action": entry.action,
-            "destination": entry.destination, "attempt": entry.attempt, "dedupes": declaration.dedupes,
+            "destination": entry.destination, "attempt": entry.attempt, "dedupes": live.declaration.dedupes,
         }  # fmt: skip
         note = witness.note(event, entry, read_ns) if witness else None
         written = ledger.write(entry.noted(note), unrivalled=unrivalled)
         if written is None:
             return None
-        ledger.leases[written.operation_id, written.attempt] = written
-        ledger.remember(live := Live(declaration, operation))
+        ledger.hold(written, loop)
+        ledger.remember(live)
         return cls(ledger, witness, written, live, witness.begin(note, written, turn) if witness and note else None)
 
     def end(self, outcome: Outcome, result: Any = NO_RESULT, error_type: str | None = None) -> None:
-        """Record how it ended. If the store fails, the write is tried again, and until then the claim stands."""
+        """Record, once, how it ended. If the store fails, the write is tried again, and until then the claim stands."""
+        if self._live.ended is not None:
+            return
         ledger, claim = self._ledger, self.entry
         self._live.ended = ledger.clock.monotonic()
         ledger.leases.pop((claim.operation_id, claim.attempt), None)

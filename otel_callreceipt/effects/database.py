@@ -22,6 +22,7 @@ class Database(ABC):
 
     name: str  # safe to print
     shared = True  # whether other processes can open it
+    repeats = 0  # statements sent again on a new connection, which may have been applied the first time
     skew = 0.0  # seconds to add to this machine's clock to get the database's
 
     def __init__(self) -> None:
@@ -195,10 +196,11 @@ class Postgres(Database):
             self._open()
             return execute(sql, parameters)
         except self._psycopg.Error as error:
-            if self._connection is not None and self._connection.broken:
-                self.close()
-                if reused:  # it may only have gone stale. Stores write by compare-and-set, so a repeat is safe
-                    return self._run(execute, sql, parameters)
+            broken = self._connection is not None and self._connection.broken
+            self.close()  # in any case: after a failover, it may lead to a server that is now read-only
+            if broken and reused:  # it may only have gone stale. Stores write by compare-and-set, so a repeat is safe
+                self.repeats += 1
+                return self._run(execute, sql, parameters)
             raise LedgerError(f"{self.name}: {error.diag.message_primary or str(error).splitlines()[0]}") from None
 
     def change_lazily(self, sql: str, parameters: Sequence[Any]) -> int:

@@ -8,15 +8,20 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
-from ..tracing.threads import ask, elsewhere
+from ..tracing.threads import ask, elsewhere, running_loop
+from .database import TIMEOUT
+from .errors import LedgerError
 from .ledger import Ledger
 
 T = TypeVar("T")
+PATIENCE = TIMEOUT + 1  # seconds; longer than the store waits, so that its own error comes first
 
 
 class Driver(Protocol):
+    loop: asyncio.AbstractEventLoop | None  # that runs the request
+
     async def ledger(self, job: Callable[[], T]) -> T:
-        """Run a job that uses the store. Once asked for, it runs even if the asker is cancelled."""
+        """Run a job that uses the store. Once asked for, it runs even if the asker is cancelled or gives up."""
 
     async def pause(self, seconds: float) -> None: ...
 
@@ -32,11 +37,12 @@ class NeverRan(TypeError):
 
 
 class Blocking:
+    loop: asyncio.AbstractEventLoop | None = None
+
     def __init__(self, ledger: Ledger, home: asyncio.AbstractEventLoop | None) -> None:
         self._ledger, self._home = ledger, home
 
     async def ledger(self, job: Callable[[], T]) -> T:
-        self._ledger.start()
         return self._ledger.run(job)
 
     async def pause(self, seconds: float) -> None:
@@ -70,11 +76,20 @@ class Blocking:
 class Awaiting:
     def __init__(self, ledger: Ledger, home: asyncio.AbstractEventLoop | None) -> None:
         self._ledger, self._home = ledger, home
+        self.loop = running_loop()
 
     async def ledger(self, job: Callable[[], T]) -> T:
-        waiter: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        loop = asyncio.get_running_loop()
+        waiter: asyncio.Future[T] = loop.create_future()
         self._ledger.submit(job, partial(_hand_over, waiter))
-        return await waiter
+        timer = loop.call_later(PATIENCE, self._give_up, waiter)
+        try:
+            return await waiter
+        finally:
+            timer.cancel()
+
+    def _give_up(self, waiter: asyncio.Future[Any]) -> None:
+        _resolve(waiter, None, LedgerError(f"{self._ledger.store.database.name}: no answer in {PATIENCE} s"))
 
     async def pause(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
@@ -93,7 +108,7 @@ def _hand_over(waiter: asyncio.Future[T], result: T, error: BaseException | None
 
 
 def _resolve(waiter: asyncio.Future[T], result: T, error: BaseException | None) -> None:
-    if waiter.cancelled():
+    if waiter.done():
         return
     if error is None:
         waiter.set_result(result)

@@ -30,10 +30,11 @@ class Entry:
     generation: int
     operation_id: str
     call: str = ""  # that made the latest attempt; empty outside a call
-    arguments: str = ""  # all of them, not only the key
+    arguments: str = ""  # all of them, not only the key; empty if attempts with different ones may have landed
     state: State = "rejected"
     attempt: int = 0
     doubt: bool = False  # while running: an earlier attempt is unknown
+    suspect: bool = False  # resent when it may have been undone, so the destination may answer from memory
     confirmed: bool = False  # the destination gave a reference, or `reconcile` found it
     unreferenced: bool = False  # the latest attempt said that it worked, and gave no reference
     result: str | None = None  # JSON
@@ -74,9 +75,11 @@ class Entry:
         )  # fmt: skip
 
     def claimed(self, call: str, arguments: str, now: float, lease_end: float) -> "Entry":
+        doubt = self.unsettled
         return self.but(
-            call=call, arguments=arguments, state="running", attempt=self.attempt + 1, doubt=self.unsettled,
-            unreferenced=False, delivered=True, sent=self.sent if self.unsettled else now, touched=now, ended=lease_end,
+            call=call, arguments="" if doubt and arguments != self.arguments else arguments, state="running",
+            attempt=self.attempt + 1, doubt=doubt, suspect=doubt and self.suspect, unreferenced=False, delivered=True,
+            sent=self.sent if doubt else now, touched=now, ended=lease_end,
         )  # fmt: skip
 
     def returned(self, attempt: int, outcome: Outcome, result: str | None, now: float, order: float) -> "Entry":

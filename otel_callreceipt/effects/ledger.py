@@ -5,6 +5,7 @@ import os
 import queue
 import threading
 import time
+from asyncio import AbstractEventLoop
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -81,9 +82,9 @@ class Ledger:
 
     def _reset(self) -> None:
         self._lock = threading.RLock()  # guards the store, `live`, `leases` and `unwritten`
-        self._starting = threading.Lock()
+        self._starting = threading.RLock()
         self._jobs: queue.SimpleQueue[tuple[Callable[[], Any], Then] | None] | None = None
-        self.leases: dict[tuple[str, int], Entry] = {}  # by operation id and attempt
+        self.leases: dict[tuple[str, int], tuple[Entry, AbstractEventLoop | None]] = {}  # by operation id, attempt
         self.unwritten: list[Callable[[], object]] = []  # results that the store could not take, to be tried again
 
     def now(self) -> float:
@@ -106,7 +107,8 @@ class Ledger:
 
     def submit(self, job: Callable[[], object], then: Then) -> None:
         """Use the store on the ledger's thread, in order of submission. `then` runs there too, and must not raise."""
-        self.start().put((job, then))
+        with self._starting:  # or `close` could stop the thread first
+            self.start().put((job, then))
 
     def catch_up(self) -> bool:
         """Wait for the jobs that have been submitted. False if they take too long."""
@@ -162,12 +164,27 @@ class Ledger:
         else:
             then(result, None)
 
-    def _keep_up(self) -> None:
+    def write_backlog(self) -> None:
+        """Do this before deciding anything: until then the store does not show all that this process knows."""
         while self.unwritten:
             self.unwritten[0]()
             del self.unwritten[0]
-        for claim in list(self.leases.values()):
-            self.update(claim, partial(self._renewed, claim))
+
+    def hold(self, claim: Entry, loop: AbstractEventLoop | None) -> None:
+        """Renew a claim until its attempt ends, or the loop that runs it is closed."""
+        self.leases[claim.operation_id, claim.attempt] = claim, loop
+        self.start()
+
+    def holds(self, entry: Entry) -> bool:
+        return (entry.operation_id, entry.attempt) in self.leases
+
+    def _keep_up(self) -> None:
+        self.write_backlog()
+        for key, (claim, loop) in list(self.leases.items()):
+            if loop and loop.is_closed():
+                del self.leases[key]
+            else:
+                self.update(claim, partial(self._renewed, claim))
 
     def _renewed(self, claim: Entry, entry: Entry) -> Entry:
         same = (entry.operation_id, entry.attempt, entry.state) == (claim.operation_id, claim.attempt, "running")
@@ -194,9 +211,7 @@ class Ledger:
 
     def is_running(self, entry: Entry) -> bool:
         """False once the lease has run out: a claim whose owner died is unknown, never free."""
-        return entry.state == "running" and (
-            (entry.operation_id, entry.attempt) in self.leases or self.now() < entry.ended
-        )
+        return entry.state == "running" and (self.holds(entry) or self.now() < entry.ended)
 
     def remember(self, live: Live) -> None:
         self.live[live.operation.id] = live
@@ -252,17 +267,14 @@ class Ledger:
 
     def close(self) -> None:
         """Finish queued writes and disconnect. The ledger opens again if it is used."""
-        with self._starting:
-            jobs = self._jobs
         try:
-            if jobs and not self.catch_up():
+            if self._jobs and not self.catch_up():
                 raise LedgerError("writes are still waiting for it")
-            if jobs and not self.leases:  # attempts that are still running keep their leases
-                with self._starting:
+            with self._starting:
+                if self._jobs and not self.leases:  # attempts that are still running keep their leases
+                    self._jobs.put(None)
                     self._jobs = None
-                jobs.put(None)
-            if self.unwritten:
-                self.run(self._keep_up)
+            self.run(self.write_backlog)
             self.run(self.store.database.close)
         except LedgerError as error:
             log.error("The ledger was not closed cleanly, so recent results may show as unknown: %s", error)

@@ -1,6 +1,7 @@
 """Entries in a database, written only by compare-and-set. The same SQL serves SQLite and PostgreSQL."""
 
 import secrets
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -82,12 +83,16 @@ class Store:
         if unrivalled:
             near, more = _near("1", entry.destination, entry.scope, entry.call, entry.touched)
             condition, values = f"NOT EXISTS ({near})", values + more
-        return self.database.change(f"{_INSERT} WHERE {condition} ON CONFLICT DO NOTHING", values) == 1
+        return self._write(entry, self.database.change, f"{_INSERT} WHERE {condition} ON CONFLICT DO NOTHING", values)
 
     def swap(self, entry: Entry, now: float, *, lazily: bool = False) -> bool:
         """False unless the stored entry has the version before this one's."""
         change = self.database.change_lazily if lazily else self.database.change
-        return change(_UPDATE, (*_row(entry, now), entry.version - 1)) == 1
+        return self._write(entry, change, _UPDATE, (*_row(entry, now), entry.version - 1))
+
+    def _write(self, entry: Entry, change: Callable[[str, Values], int], sql: str, values: Values) -> bool:
+        repeats = self.database.repeats
+        return change(sql, values) == 1 or (self.database.repeats > repeats and self.get(entry.intent) == entry)
 
     def get(self, intent: str) -> Entry | None:
         return next(iter(self._select("intent = ?", intent)), None)

@@ -2,7 +2,10 @@
 
 import asyncio
 import inspect
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
+
+import pytest
 
 import otel_callreceipt as cr
 
@@ -74,3 +77,16 @@ class Clinic:
     async def reached(self, count=1):
         while len(self.sent) < count:
             await asyncio.sleep(0.001)
+
+
+@asynccontextmanager
+async def call(id="a", gate=("pass", None)):
+    async with cr.call(id) as current:
+        yield current
+    assert current.receipt.gates["tool_effect"][:2] == gate
+
+
+async def fails(error, request):
+    with pytest.raises(error) as caught:
+        await request
+    return caught.value

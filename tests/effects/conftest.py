@@ -22,3 +22,8 @@ def clock(location):
     fake = FakeClock()
     cr.configure(ledger=location, clock=fake, file="spans.jsonl")
     return fake
+
+
+@pytest.fixture(params=["sync", "async"])
+def kind(request):
+    return request.param

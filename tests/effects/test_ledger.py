@@ -8,6 +8,7 @@ import sqlite3
 import stat
 import subprocess
 import sys
+import threading
 import time
 from contextlib import closing
 from pathlib import Path
@@ -16,9 +17,9 @@ import pytest
 
 import otel_callreceipt as cr
 from otel_callreceipt import runtime
-from otel_callreceipt.effects import database
+from otel_callreceipt.effects import database, drivers
 from otel_callreceipt.testing import FakeClock
-from tests.effects.clinic import Booking, Clinic
+from tests.effects.clinic import Booking, Clinic, fails
 from tests.support import Postgres
 
 
@@ -38,7 +39,7 @@ def fill_disk(path):
 
 
 def lock(path):
-    (holder := sqlite3.connect(path, isolation_level=None)).execute("BEGIN EXCLUSIVE")
+    (holder := sqlite3.connect(path, isolation_level=None, check_same_thread=False)).execute("BEGIN EXCLUSIVE")
     return holder
 
 
@@ -54,7 +55,6 @@ def replace(path):
     os.replace("other.db", path)
 
 
-@pytest.mark.parametrize("kind", ["sync", "async"])
 @pytest.mark.parametrize(
     ("fault", "why"),
     [
@@ -119,6 +119,56 @@ async def test_a_read_only_postgresql_sends_nothing_and_says_why(postgres_url):
     with pytest.raises(cr.LedgerError, match=r"book was not sent.*read-only transaction"):
         await (clinic := Clinic()).tool(scope="patient")("tue")
     assert clinic.sent == []
+    await clinic.tool(scope="patient")("tue")  # on a new connection, as after a failover
+
+
+async def test_a_claim_whose_reply_was_lost_is_recognised(postgres_url, monkeypatch):
+    restart(postgres_url)
+    change, faults = connection()._change, ["SELECT pg_terminate_backend(pg_backend_pid())"]
+
+    def commit_then_lose_the_connection(sql, values):
+        changed = change(sql, values)
+        if faults:
+            connection()._query(faults.pop(), ())
+        return changed
+
+    monkeypatch.setattr(connection(), "_change", commit_then_lose_the_connection)
+    await (clinic := Clinic()).tool(scope="patient", reconcile=None)("tue")
+    assert clinic.slots == ["tue"]
+
+
+async def test_a_ledger_that_does_not_answer_holds_up_no_async_caller(monkeypatch):
+    monkeypatch.setattr(drivers, "PATIENCE", 0.2)
+    restart("ledger.db")
+    ledger, gate, thawed = runtime.current().ledger, threading.Event(), threading.Event()
+    book = (clinic := Clinic()).tool("async", gate)
+    async with cr.call("a") as call:
+        sent = asyncio.create_task(book("tue"))
+        await clinic.reached()
+        ledger.defer(thawed.wait)
+        gate.set()
+        assert (await sent).slot == "tue"
+        assert "no answer" in str(await fails(cr.LedgerError, book("wed")))
+        thawed.set()
+        monkeypatch.setattr(drivers, "PATIENCE", 60)
+    assert clinic.slots == ["tue"] and call.receipt.operations == (1, 1, 0, 0)
+
+
+async def test_a_timeout_that_could_not_be_written_yet_holds_up_a_reworded_request(kind, monkeypatch):
+    monkeypatch.setattr(database, "TIMEOUT", 0.05)
+    restart("ledger.db")
+    clinic, holders = Clinic(), []
+
+    def create(slot):
+        holders.append(lock("ledger.db"))
+        raise TimeoutError
+
+    clinic.create = create
+    book = clinic.tool(kind, scope="patient")
+    await fails(TimeoutError, book("tue"))
+    holders[0].close()
+    await fails(cr.EffectUnknown, book("Tuesday"))
+    assert len(holders) == 1
 
 
 def test_any_name_and_result_survive_the_store(shared_location):
@@ -290,6 +340,27 @@ async def test_a_cancellation_by_a_process_whose_clock_is_behind_still_ends_repl
         cr.effect("calendar", rejects=(), receipt=str, scope=scope)(clinic.remove)("tue")
         with pytest.raises(cr.AlreadyApplied, match="undone"):
             await book("tue")
+
+
+async def test_a_dead_owner_is_not_taken_for_a_caller_who_still_waits(shared_location):
+    killed_after_sending(shared_location)
+    cr.configure(ledger=cr.Ledger(shared_location, wait=0), file="spans.jsonl")
+    with cr.join("a"):
+        await fails(cr.EffectUnknown, (clinic := Clinic()).tool()("Tuesday"))
+    assert clinic.sent == []
+
+
+def test_a_claim_is_not_renewed_once_the_loop_that_ran_it_is_closed():
+    restart("ledger.db", clock := FakeClock())
+    clinic, loop, ledger = Clinic(), asyncio.new_event_loop(), runtime.current().ledger
+    request = loop.create_task(clinic.tool("async", threading.Event(), scope="patient")("tue"))
+    loop.run_until_complete(clinic.reached())
+    request.cancel()
+    loop.run_until_complete(asyncio.wait([request]))
+    loop.close()
+    clock.advance(11)
+    ledger.run(ledger._keep_up)
+    assert [entry.state for entry in ledger.entries()] == ["unknown"]
 
 
 def test_a_step_in_this_machines_clock_does_not_end_a_lease_in_postgresql(postgres_url, monkeypatch):

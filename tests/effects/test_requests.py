@@ -2,38 +2,19 @@
 
 import asyncio
 import threading
-from contextlib import asynccontextmanager
 
 import pytest
 
 import otel_callreceipt as cr
-from tests.effects.clinic import Clinic, SlotTaken
+from tests.effects.clinic import Clinic, SlotTaken, call, fails
 
 NOT_A_BOOKING = [{"reconcile": lambda _, v=value: v} for value in ([], 0, {"error": "not found"}, iter([]))]
 pytestmark = pytest.mark.usefixtures("clock")
 
 
-@pytest.fixture(params=["sync", "async"])
-def kind(request):
-    return request.param
-
-
 @pytest.fixture
 def clinic():
     return Clinic()
-
-
-@asynccontextmanager
-async def call(id="a", gate=("pass", None)):
-    async with cr.call(id) as current:
-        yield current
-    assert current.receipt.gates["tool_effect"][:2] == gate
-
-
-async def fails(error, request):
-    with pytest.raises(error) as caught:
-        await request
-    return caught.value
 
 
 async def test_a_repeat_returns_the_stored_object_and_sends_nothing(clinic, kind):
@@ -128,53 +109,6 @@ async def test_reconcile_may_be_async_for_either_kind_of_tool(clinic, kind):
         assert (await book("tue")).slot == "tue"
 
 
-async def test_with_dedupes_an_unknown_is_resent_and_a_rejection_settles_only_itself(kind):
-    clinic = Clinic(dedupes=True)
-    book, clinic.faults = clinic.tool(kind, reconcile=None), ["timeout", "reject"]
-    async with call():
-        await fails(TimeoutError, book("tue"))
-        await fails(SlotTaken, book("tue"))
-        await fails(cr.EffectUnknown, book("wed"))
-        await book("tue")
-    assert len(set(clinic.sent)) == 1 and clinic.slots == ["tue"]
-
-
-@pytest.mark.parametrize("proved_absent_first", [False, True])
-async def test_a_remembered_answer_for_a_cancelled_booking_is_not_reported_done(kind, clock, proved_absent_first):
-    clinic = Clinic(dedupes=True)
-    book, clinic.faults = clinic.tool(kind), ["timeout"]
-    async with call():
-        await fails(TimeoutError, book("tue"))
-        cr.effect("calendar", rejects=(), receipt=str)(clinic.remove)("tue")
-        clock.advance(11)
-        if proved_absent_first:
-            await book("wed")
-        else:
-            error = await fails(cr.AlreadyApplied, book("tue"))
-            assert len(clinic.sent) == 2 and error.sent
-            assert "undone" in str(error) and "nothing was sent" not in str(error)
-            clock.advance(11)
-        await book("tue")
-    assert clinic.slots.count("tue") == 1
-
-
-async def test_a_stale_resend_whose_caller_was_cancelled_still_holds_up_a_reworded_request():
-    clinic = Clinic(dedupes=True)
-    book, clinic.faults = clinic.tool("async", gate := threading.Event()), ["timeout"]
-    async with call() as current:
-        await fails(TimeoutError, book("tue"))
-        cr.effect("calendar", rejects=(), receipt=str)(clinic.remove)("mon")
-        resend = asyncio.create_task(book("tue"))
-        await clinic.reached(2)
-        resend.cancel()
-        await fails(asyncio.CancelledError, resend)
-        gate.set()
-        while current.effects.requests:
-            await asyncio.sleep(0.001)
-        assert not (await fails(cr.AlreadyApplied, book("Tuesday"))).sent
-    assert clinic.slots == ["tue"]
-
-
 async def test_a_rejection_frees_the_request(clinic, kind):
     book, clinic.faults = clinic.tool(kind), ["reject", "reject"]
     async with call():
@@ -203,6 +137,32 @@ async def test_book_cancel_book_ends_with_one_booking(clinic, kind, clock):
             clock.advance(11)
         await book("tue")
     assert clinic.slots == ["tue"] and len(set(clinic.sent)) == 3
+
+
+async def test_a_cancelled_booking_does_not_hold_up_one_with_other_details(clinic, kind, clock):
+    book = clinic.tool(kind, key=["slot"])
+    async with call():
+        await book("tue", "check-up")
+        cr.effect("calendar", rejects=(), receipt=str)(clinic.remove)("tue")
+        clock.advance(11)
+        await book("tue", "a check-up")
+    assert clinic.slots == ["tue"]
+
+
+async def test_a_cancelled_booking_that_nobody_heard_of_does_not_hold_up_another(clinic, clock):
+    book = clinic.tool("async", gate := threading.Event())
+    async with call() as current:
+        first = asyncio.create_task(book("tue"))
+        await clinic.reached()
+        first.cancel()
+        await fails(asyncio.CancelledError, first)
+        gate.set()
+        while current.effects.requests:
+            await asyncio.sleep(0.001)
+        cr.effect("calendar", rejects=(), receipt=str)(clinic.remove)("tue")
+        clock.advance(11)
+        await book("wed")
+    assert clinic.slots == ["wed"]
 
 
 async def test_two_bookings_both_asked_again_stay_two(clinic, kind):
