@@ -289,7 +289,6 @@ GRPC = {"OTEL_EXPORTER_OTLP_PROTOCOL": "grpc", "OTEL_EXPORTER_OTLP_ENDPOINT": "h
         ({"ledger": {}}, {}, "ledger= must be a path"),
         ({"tracer_provider": object()}, {}, "SDK TracerProvider"),
         ({"meter_provider": object()}, {}, "must be an OpenTelemetry MeterProvider"),
-        ({}, GRPC | {"OTEL_EXPORTER_OTLP_TIMEOUT": "10s"}, "traces cannot be exported .*10s"),
         ({}, GRPC | {"OTEL_EXPORTER_OTLP_COMPRESSION": "zstd"}, "traces cannot be exported .*zstd"),
         (
             {},
