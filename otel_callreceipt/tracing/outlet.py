@@ -25,7 +25,7 @@ log = logging.getLogger(SCOPE)
 
 
 def breathe() -> None:
-    time.sleep(0.00005)
+    time.sleep(0.0002)  # long enough for a waiting thread to wake on a virtual machine
 
 
 class _Paced(list[ReadableSpan]):
