@@ -89,7 +89,11 @@ class Awaiting:
             timer.cancel()
 
     def _give_up(self, waiter: asyncio.Future[Any]) -> None:
-        _resolve(waiter, None, LedgerError(f"{self._ledger.store.database.name}: no answer in {PATIENCE} s"))
+        """Unless the ledger is only busy with earlier requests."""
+        if (left := self._ledger.answered_at + PATIENCE - time.monotonic()) <= 0:
+            _resolve(waiter, None, LedgerError(f"{self._ledger.store.database.name}: no answer in {PATIENCE} s"))
+        elif not waiter.done():
+            waiter.get_loop().call_later(left, self._give_up, waiter)
 
     async def pause(self, seconds: float) -> None:
         await asyncio.sleep(seconds)

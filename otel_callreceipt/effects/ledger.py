@@ -77,6 +77,7 @@ class Ledger:
         self.shared = bool(chosen) and database.shared  # replicas would each have a default ledger of their own
         self.lease, self.wait, self.retention, self.clock = lease, wait, retention, clock or Clock()
         self.live: OrderedDict[str, Live] = OrderedDict()  # by operation id
+        self.answered_at = 0.0  # when a submitted job last succeeded, by `time.monotonic`
         self._order = 0.0
         self._reset()
 
@@ -162,6 +163,7 @@ class Ledger:
         except BaseException as error:
             then(None, error)
         else:
+            self.answered_at = time.monotonic()
             then(result, None)
 
     def write_backlog(self) -> None:

@@ -154,6 +154,14 @@ async def test_a_ledger_that_does_not_answer_holds_up_no_async_caller(monkeypatc
     assert clinic.slots == ["tue"] and call.receipt.operations == (1, 1, 0, 0)
 
 
+async def test_a_ledger_that_is_only_busy_refuses_nothing(monkeypatch):
+    monkeypatch.setattr(drivers, "PATIENCE", 1)
+    restart(":memory:")
+    for _ in range(150):
+        runtime.current().ledger.defer(lambda: time.sleep(0.01))
+    assert (await Clinic().tool(scope="patient")("tue")).slot == "tue"
+
+
 async def test_a_timeout_that_could_not_be_written_yet_holds_up_a_reworded_request(kind, monkeypatch):
     monkeypatch.setattr(database, "TIMEOUT", 0.05)
     restart("ledger.db")
